@@ -1,0 +1,1 @@
+"""Small standard-library tools that every layer may use."""

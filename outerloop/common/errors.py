@@ -1,0 +1,21 @@
+"""The errors that reach a person. Each message names the cause and the next step."""
+
+
+class Failure(Exception):
+    """Something went wrong, and trying again will not help."""
+
+    exit_code = 1
+
+
+class Refused(Failure):
+    """Bad input, or a request past a limit. Nothing was changed."""
+
+    exit_code = 2
+
+
+class Unavailable(Failure):
+    """The outside world gave no answer. Whatever was asked may or may not have happened."""
+
+    def __init__(self, reason: str, retry_at: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_at = retry_at

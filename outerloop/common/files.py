@@ -1,0 +1,112 @@
+"""Writing files whole, and reading files that people or untrusted programs wrote."""
+
+import codecs
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from outerloop.common.errors import Refused
+
+MIB = 1 << 20
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def sibling(path: Path) -> Path:
+    """A unique hidden name beside `path`, on the same file system, to rename from."""
+    return path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+
+
+def write_whole(path: Path, data: str | bytes, *, durable: bool = False) -> None:
+    """Readers see the old file or the new one, and a failed write changes nothing."""
+    draft = sibling(path)
+    try:
+        with open(draft, "wb") as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_tree(path: Path) -> None:
+    """Delete a folder if it exists, read-only subfolders included, following no link."""
+    shutil.rmtree(path, ignore_errors=True)
+    if path.is_dir() and not path.is_symlink():
+        with suppress(OSError):
+            path.chmod(0o700)
+            for folder, names, _ in os.walk(path):
+                for child in (Path(folder, name) for name in names):
+                    if not child.is_symlink():
+                        child.chmod(0o700)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def decode(data: bytes) -> str:
+    """Text as editors and spreadsheets save it: any BOM, UTF-16, Windows-1252, any line ends."""
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(data) > limit:
+        raise Refused(f"{path} is over the limit of {limit:,} bytes. Shorten it.")
+    return data
+
+
+def tail(path: Path, size: int) -> str:
+    """The end of a log, or nothing where there is none."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read(size).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def open_regular(name: str, folder: int) -> BinaryIO:
+    """Open a plain file in an untrusted folder: a link is not followed and a FIFO does not block."""
+    handle = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(handle).st_mode):
+        os.close(handle)
+        raise OSError(0, "not a regular file", name)
+    return open(handle, "rb")
+
+
+@contextmanager
+def open_beneath(top: Path, relative: str) -> Iterator[BinaryIO]:
+    """Open `top/relative` with no link followed at any step."""
+    path = PurePosixPath(relative)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise OSError(0, "not a path inside the tree", relative)
+    folder = os.open(top, FOLDER)
+    try:
+        for name in path.parts[:-1]:
+            parent, folder = folder, os.open(name, FOLDER, dir_fd=folder)
+            os.close(parent)
+        with open_regular(path.name, folder) as file:
+            yield file
+    finally:
+        os.close(folder)

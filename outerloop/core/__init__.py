@@ -1,0 +1,1 @@
+"""Events, the fold and the rules. Nothing here does I/O."""

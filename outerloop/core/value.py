@@ -1,0 +1,14 @@
+"""The base of everything that a journal stores."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Value(BaseModel):
+    # Unknown fields are refused, so that a kernel never half-reads what a newer one wrote.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Mutable(BaseModel):
+    """A part of a fold. Only the fold changes it."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)

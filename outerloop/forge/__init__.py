@@ -1,0 +1,1 @@
+"""Where PRs live: GitHub, or files under the state root."""

@@ -1,0 +1,1 @@
+"""The driver, its effects, the tick and the leg."""

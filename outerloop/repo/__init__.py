@@ -1,0 +1,1 @@
+"""The kernel's own bare repository, and sealing into it."""

@@ -1,0 +1,1 @@
+"""The state root: journals, their paths and packing."""

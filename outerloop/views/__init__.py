@@ -1,0 +1,1 @@
+"""Everything that people and agents read, as folds over the journal."""
