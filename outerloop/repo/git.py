@@ -1,0 +1,71 @@
+"""Run git so that no configuration, hook or prompt from outside the kernel has a say."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from outerloop.common.errors import Failure, Unavailable
+from outerloop.core.pulls import Identity
+
+# What git needs to reach a server from behind a site's proxy, with its certificates.
+_INHERITED = ("PATH", "HOME", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "LD_LIBRARY_PATH")
+_CONFIG = (
+    f"core.hooksPath={os.devnull}",
+    f"core.excludesFile={os.devnull}",
+    f"core.attributesFile={os.devnull}",
+    "core.fsmonitor=false",
+    "core.quotePath=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+)
+
+
+class GitError(Failure):
+    def __init__(self, command: str, status: int, stderr: str) -> None:
+        super().__init__(f"git {command} failed: {stderr.strip()[-600:]}")
+        self.status = status
+        self.stderr = stderr
+
+
+def git(
+    git_dir: Path,
+    *args: str,
+    input: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    timeout: float = 120,
+    cwd: Path | None = None,
+) -> bytes:
+    inherited = {k: v for k, v in os.environ.items() if k in _INHERITED or k.lower().endswith("_proxy")}
+    fixed = {
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_TERMINAL_PROMPT": "0",
+        "LC_ALL": "C",
+    }
+    config = [word for setting in _CONFIG for word in ("-c", setting)]
+    try:
+        done = subprocess.run(
+            ["git", f"--git-dir={git_dir}", *config, *args],
+            input=input,
+            capture_output=True,
+            env={**inherited, **fixed, **(env or {})},
+            timeout=timeout,
+            cwd=cwd or "/",
+        )
+    except subprocess.TimeoutExpired as error:
+        raise Unavailable(f"git {args[0]} gave no answer in {timeout:.0f} s") from error
+    except FileNotFoundError as error:
+        raise Failure(f"cannot run git: {error.filename} was not found. Install git 2.32 or newer.") from error
+    if done.returncode:
+        raise GitError(args[0], done.returncode, (done.stderr or done.stdout).decode(errors="replace"))
+    return done.stdout
+
+
+def signature(identity: Identity) -> dict[str, str]:
+    return {
+        "GIT_AUTHOR_NAME": identity.name,
+        "GIT_AUTHOR_EMAIL": identity.email,
+        "GIT_COMMITTER_NAME": identity.name,
+        "GIT_COMMITTER_EMAIL": identity.email,
+    }

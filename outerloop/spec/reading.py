@@ -1,0 +1,168 @@
+"""Read YAML into a model, with errors that give the line, the key and the nearest valid name."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from outerloop.common.errors import Refused
+from outerloop.common.files import decode
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 50_000
+
+Where = tuple[str | int, ...]
+M = TypeVar("M", bound=BaseModel)
+
+_INTEGER = re.compile(r"[-+]?(0|[1-9](_?\d){0,30})")
+_DECIMAL = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Document:
+    """Plain data, and the line on which each part of it stood."""
+
+    def __init__(self, name: str, raw: bytes) -> None:
+        if len(raw) > MAX_BYTES:
+            raise Refused(f"{name} is over the limit of {MAX_BYTES:,} bytes. Shorten it.")
+        self.name = name
+        self._lines: dict[Where, int] = {}
+        self._values = 0
+        # Text pasted from a web page brings no-break spaces, which YAML takes for part of a key.
+        text = decode(raw).replace("\u00a0", " ")
+        try:
+            self._check_depth(text)
+            node = yaml.compose(text, _Loader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            tabs = "\t" in "".join(text.split("\n")[line - 1 : line])
+            hint = "Use spaces, not tabs." if tabs else "Check the indentation, and quote text that holds `: `."
+            raise Refused(f"{name}:{line}: not valid YAML: {error.problem}. {hint}") from error
+        except yaml.YAMLError as error:
+            raise Refused(f"{name}: not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from error
+        data = self._build(node, ()) if node else None
+        if data is not None and not isinstance(data, dict):
+            raise Refused(f"{name}:1: expected lines of `key: value` at the top level.")
+        self.data: dict[str, Any] = data or {}
+
+    def locate(self, where: Where) -> str:
+        known = (where[:n] for n in range(len(where), 0, -1) if where[:n] in self._lines)
+        line = self._lines.get(next(known, ()), 1)
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).lstrip(".")
+        return f"{self.name}:{line}: {key}" if key else f"{self.name}:{line}"
+
+    def validate(self, model: type[M]) -> M:
+        try:
+            return model.model_validate(self.data)
+        except ValidationError as error:
+            problems = list(dict.fromkeys(self._explain(model, error.errors())))
+            more = [f"... and {len(problems) - 20} more"] if len(problems) > 20 else []
+            raise Refused("\n".join(problems[:20] + more)) from error
+
+    def _check_depth(self, text: str) -> None:
+        """The composer recurses, so look at the flat events first."""
+        depth = 0
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise Refused(f"{self.name}: nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+
+    def _build(self, node: yaml.Node, where: Where) -> Any:
+        self._values += 1 + len(node.value) // 100
+        if self._values > MAX_VALUES or len(where) > MAX_DEPTH:
+            raise Refused(
+                f"{self.name}: with its aliases expanded it is over the limit of {MAX_VALUES:,} values "
+                f"or {MAX_DEPTH} levels. Remove the aliases."
+            )
+        self._lines.setdefault(where, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._build(item, (*where, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, where)
+        return node.value if getattr(node, "style", None) else scalar(node.value)
+
+    def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            line = key_node.start_mark.line + 1
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise Refused(f"{self.name}:{line}: a key must be a plain word. Quote text that starts with {{.")
+            key = key_node.value.strip()
+            if key == "<<":
+                sources = value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]
+                for source in sources:
+                    value = self._build(source, (*where, key))
+                    if not isinstance(value, dict):
+                        raise Refused(f"{self.name}:{line}: `<<` merges mappings only.")
+                    merged = value | merged
+            elif key in own:
+                first = self._lines[(*where, key)]
+                raise Refused(f"{self.name}:{line}: duplicate key {key!r}, first set on line {first}. Keep one.")
+            else:
+                self._lines[(*where, key)] = line
+                own[key] = self._build(value_node, (*where, key))
+        # A key with nothing after it, as when its lines are commented out, takes its default.
+        return {key: value for key, value in (merged | own).items() if value is not None}
+
+    def _explain(self, model: type[BaseModel], errors: list[ErrorDetails]) -> Iterator[str]:
+        meant = {
+            error["loc"]: nearest(str(error["loc"][-1]), _keys_at(model, error["loc"][:-1]))
+            for error in errors
+            if error["type"] == "extra_forbidden"
+        }
+        misspelt = {(*where[:-1], name) for where, name in meant.items()}
+        for error in errors:
+            where = tuple(part for part in error["loc"] if not re.fullmatch(r"<\w+>|\[key\]", str(part)))
+            if error["loc"] in meant:
+                name, keys = meant[error["loc"]], ", ".join(_keys_at(model, where[:-1]))
+                advice = f"did you mean {name!r}?" if name else f"the keys here are {keys}"
+                yield f"{self.locate(where)}: unknown key; {advice}"
+            elif error["loc"] not in misspelt:
+                yield f"{self.locate(where)}: {complaint(error)}"
+
+
+def scalar(text: str) -> Any:
+    """An unquoted value. Unlike in YAML 1.1, `1e-3` is a number, and `no` and `010` are text."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _DECIMAL.fullmatch(text) else text
+
+
+def nearest(word: str, names: list[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower()[:100], names, n=1, cutoff=0.55)), None)
+
+
+def complaint(error: ErrorDetails) -> str:
+    given = repr(error["input"])[:60]
+    match error["type"]:
+        case "missing":
+            return "missing; add this key"
+        case "value_error":
+            return error["msg"].removeprefix("Value error, ")
+        case "model_type" | "dict_type":
+            return f"expected keys and values, not {given}"
+        case "list_type":
+            return f"expected a list such as [a, b], not {given}"
+        case "literal_error":
+            name = nearest(str(error["input"]), re.findall(r"'([^']*)'", error["msg"]))
+            advice = f"; did you mean {name!r}?" if name else ""
+            return f"expected {error['ctx']['expected']}, not {given}{advice}"
+    return f"{error['msg'].replace('Input should', 'should')}, not {given}"
+
+
+def _keys_at(annotation: Any, where: Where) -> list[str]:
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return [key for inner in get_args(annotation) for key in _keys_at(inner, where)]
+    for at, part in enumerate(where):
+        if field := annotation.model_fields.get(str(part)):
+            return _keys_at(field.annotation, where[at + 1 :])
+    return list(annotation.model_fields)
