@@ -1,0 +1,35 @@
+"""The bot's text as a forge takes it: marked as ours, and within GitHub's limits."""
+
+from urllib.parse import quote
+
+from outerloop.common.markdown import defuse
+
+TITLE_LIMIT = 256
+BODY_LIMIT = 65_536
+_NOTICE = "\n\n*Shortened to fit GitHub's limit.*"
+_MARKER_START = "<!-- outerloop:"
+
+
+def marker(key: str) -> str:
+    return f"{_MARKER_START}{quote(key)} -->"
+
+
+def is_marked(body: str) -> bool:
+    """Only a leading marker counts: a person who quotes the bot copies its marker too."""
+    return body.startswith(_MARKER_START)
+
+
+def marked_post(key: str, text: str) -> str:
+    return fit_body(f"{marker(key)}\n{defuse(text)}")
+
+
+def fit_title(title: str) -> str:
+    return _cut(" ".join(title.split()), TITLE_LIMIT, "…")
+
+
+def fit_body(body: str) -> str:
+    return _cut(body, BODY_LIMIT, _NOTICE)
+
+
+def _cut(text: str, limit: int, notice: str) -> str:
+    return text if len(text) <= limit else text[: limit - len(notice)] + notice
