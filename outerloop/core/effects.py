@@ -1,0 +1,112 @@
+"""What the rules ask a driver to do. Each effect is safe to repeat: it looks for its own result first."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from outerloop.core.records import Area, Holder
+from outerloop.core.seen import Power
+from outerloop.spec.settings import Lens
+
+
+@dataclass(frozen=True)
+class Effect:
+    power: ClassVar[Power]
+    area: ClassVar[Area]  # where its failure is recorded, and whose backoff it obeys
+
+
+class ComputeEffect(Effect):
+    power, area = "compute", "compute"
+
+
+class ForgeEffect(Effect):
+    """Performed under the forge lease."""
+
+    power, area = "forge", "forge"
+
+
+class StorageEffect(Effect):
+    power, area = "tidy", "storage"
+
+
+@dataclass(frozen=True)
+class Submit(ComputeEffect):
+    key: str
+
+
+@dataclass(frozen=True)
+class Release(ComputeEffect):
+    key: str
+
+
+@dataclass(frozen=True)
+class Cancel(ComputeEffect):
+    id: str
+
+
+@dataclass(frozen=True)
+class Kill(ComputeEffect):
+    """End a kernel process on this host that has outstayed its lease."""
+
+    holder: Holder
+
+
+@dataclass(frozen=True)
+class Host(Effect):
+    power, area = "host", "leg"
+    epoch: int
+    lens: Lens | None = None
+
+
+@dataclass(frozen=True)
+class Detach(Effect):
+    """Start `wake` on this host, and do not wait for it."""
+
+    power, area = "summon", "leg"
+
+
+@dataclass(frozen=True)
+class Linger(Effect):
+    power, area = "linger", "storage"
+
+
+@dataclass(frozen=True)
+class Publish(ForgeEffect):
+    trial: int
+
+
+@dataclass(frozen=True)
+class Post(ForgeEffect):
+    key: str
+
+
+@dataclass(frozen=True)
+class Rebase(ForgeEffect):
+    """Merge the PR with a newer base, and put the result on trial."""
+
+    base: str
+
+
+@dataclass(frozen=True)
+class Merge(ForgeEffect):
+    area = "merge"
+    head: str
+
+
+@dataclass(frozen=True)
+class Archive(ForgeEffect):
+    edition: str
+
+
+@dataclass(frozen=True)
+class KeepBaseline(StorageEffect):
+    trial: int
+
+
+@dataclass(frozen=True)
+class WrapUp(StorageEffect):
+    pass
+
+
+@dataclass(frozen=True)
+class Pack(StorageEffect):
+    pass

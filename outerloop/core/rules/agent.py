@@ -1,0 +1,88 @@
+"""When the agent gets a leg, and what its leg's end means."""
+
+from outerloop.core import budget
+from outerloop.core import effects as fx
+from outerloop.core import events as ev
+from outerloop.core.rules.steps import Steps
+from outerloop.core.seen import Seen
+from outerloop.core.state import Batch, Leg, Run
+
+REMINDERS = 2
+
+
+def running_launches(run: Run) -> list[Batch]:
+    return [batch for batch in run.launches if batch.closed_at is None]
+
+
+def has_results_coming(run: Run, given: int) -> bool:
+    """Whether a launch is unfinished, or finished after the first `given` notes."""
+    return bool(running_launches(run)) or any(note.kind == "launch" for note in run.notes[given:])
+
+
+def leg_is_due(run: Run) -> bool:
+    if run.end or run.leg or run.start.kind == "measure" or run.turn == "ruling":
+        return False
+    if run.turn == "leg":
+        return True
+    rested = run.turn == "asleep" and not running_launches(run)
+    return not run.trial and (rested or any(note.wakes for note in run.unread))
+
+
+def leg_number(run: Run) -> int:
+    """A leg that is repeated after a crash or an outage keeps its number."""
+    return 1 + sum(bool(leg.end and leg.end.how not in ("outage", "lost")) for leg in run.agent_legs)
+
+
+def rule_on_leg(run: Run, seen: Seen) -> Steps:
+    if run.turn != "ruling" or run.end or run.leg:
+        return
+    leg = run.agent_legs[-1]
+    cut_short = bool(leg.end and leg.end.how == "limit")
+    if run.stop and not run.pull:
+        yield [ev.Ended(outcome="no-improvement", reason="the agent stopped")]
+    elif run.trial or run.stop:
+        yield [ev.Parked()]
+    elif leg.prompted and not leg.launched and running_launches(run):
+        yield [ev.Parked(asleep=True)]  # Going back to sleep after a message is free.
+    elif (cut_short or has_results_coming(run, run.notes_read)) and budget.sleeps_left(run):
+        yield [ev.Parked(asleep=True, spends_sleep=True)]
+    elif run.pull:
+        yield [ev.Parked()]
+    else:
+        yield [ev.Reminded() if run.reminders < REMINDERS else _given_up(run, leg)]
+
+
+def _given_up(run: Run, leg: Leg) -> ev.Ended:
+    if leg.end and leg.end.how == "failed":
+        return ev.Ended(outcome="failed", reason=f"the agent failed three times in a row: {leg.end.detail}")
+    first_look = budget.pair_resources(run.benchmark).gpu_seconds
+    left = {
+        "submits": budget.submits_left(run),
+        "sleeps": budget.sleeps_left(run) or not run.benchmark.sleep_k,
+        "GPU-hours": budget.gate_room(run) >= first_look,
+    }
+    if spent := [name for name, some in left.items() if not some]:
+        return ev.Ended(outcome="budget-exhausted", reason=f"the run has no {spent[0]} left")
+    return ev.Ended(outcome="no-improvement", reason="the agent exited three times with nothing to wait for")
+
+
+def host(run: Run, seen: Seen) -> Steps:
+    if not leg_is_due(run):
+        return
+    if budget.usd_left(run) > 0:
+        yield from hosted(run, seen, fx.Host(epoch=len(run.legs) + 1))
+    elif run.trial and run.turn == "leg":
+        yield [ev.Parked()]  # What it had already submitted is still measured.
+    elif not run.pull:
+        limit = run.start.contract.budgets.usd_per_run
+        yield [ev.Ended(outcome="budget-exhausted", reason=f"the run has spent its usd_per_run of ${limit:g}")]
+
+
+def hosted(run: Run, seen: Seen, leg: fx.Host) -> Steps:
+    """A leg waits out an outage of its agent kind, whichever run met it."""
+    if run.troubled("agent", seen.now):
+        return
+    if seen.outage and seen.now < seen.outage.retry_at:
+        yield [ev.Troubled(area="agent", trouble=seen.outage)]
+    else:
+        yield leg

@@ -1,0 +1,24 @@
+"""After the outcome: cancel the jobs, let them settle, write the report, and close."""
+
+from outerloop.core import effects as fx
+from outerloop.core import events as ev
+from outerloop.core.rules.review import edition
+from outerloop.core.rules.steps import Steps
+from outerloop.core.seen import Seen
+from outerloop.core.state import Run
+
+
+def doom_jobs(run: Run, seen: Seen) -> Steps:
+    if run.end and (jobs := [job for job in run.open_jobs if job.plan.batch and not job.doomed]):
+        yield [ev.JobDoomed(key=job.key, reason="the run ended") for job in jobs]
+
+
+def wrap_up(run: Run, seen: Seen) -> Steps:
+    if run.end and not run.wrapped and not run.leg and not any(job.plan.batch for job in run.open_jobs):
+        yield fx.WrapUp()
+
+
+def close(run: Run, seen: Seen) -> Steps:
+    owed = run.open_jobs or run.posts or run.forge_lease or edition(run) != run.archived
+    if run.wrapped and not owed and "tidy" in seen.powers:
+        yield [ev.Closed()]

@@ -1,0 +1,93 @@
+"""Settle each attempt of a task once, and plan another where the infrastructure failed it."""
+
+from outerloop.core import budget
+from outerloop.core import effects as fx
+from outerloop.core import events as ev
+from outerloop.core.failures import classify
+from outerloop.core.fold import never_started
+from outerloop.core.records import ExitRecord, TaskEnd, TaskState
+from outerloop.core.rules.steps import Steps, finished, statuses
+from outerloop.core.seen import Seen, Status
+from outerloop.core.state import Job, Run
+
+ATTEMPTS = 3
+# A shared file system may hide a new file from another node for a minute.
+LATE_FILE_SECONDS = 90
+
+
+def settle(run: Run, seen: Seen) -> Steps:
+    for job in run.open_jobs:
+        tasks = statuses(run, job, seen)
+        if not job.plan.batch or tasks is None:
+            continue
+        done = [index for index in job.unsettled if index not in tasks or not tasks[index].live]
+        found = {index: _end(run, job, index, tasks.get(index), seen) for index in done}
+        if ends := [end for end in found.values() if end]:
+            # The retry comes first, so that the batch is never seen to be complete in between.
+            yield [*_retry(run, job, ends), ev.TasksSettled(key=job.key, ends=ends)]
+        elif overdue := [index for index in done if index not in job.overdue]:
+            yield [ev.TasksOverdue(key=job.key, indexes=overdue)]
+
+
+def _end(run: Run, job: Job, index: int, status: Status | None, seen: Seen) -> TaskEnd | None:
+    """How a task that is no longer in the queue ended, or None while that is unknown."""
+    began, record = (job.key, index) in seen.records, seen.records.get((job.key, index))
+    waited = seen.now - job.overdue.get(index, seen.now) >= LATE_FILE_SECONDS
+    if record:
+        state = _state(record, status)
+        detail = (job.doomed if state == "cancelled" else None) or record.error
+        if status:
+            return TaskEnd(index=index, state=state, elapsed=status.elapsed, source="scheduler", detail=detail, record=record)
+        return TaskEnd(index=index, state=state, elapsed=record.elapsed, source="exit-record", detail=detail, record=record)
+    if status and status.state == "cancelled" and not status.elapsed and not began:
+        return never_started(index, job.doomed or "cancelled from outside")
+    if status and status.state not in ("completed", "failed"):
+        return TaskEnd(index=index, state=status.state, elapsed=status.elapsed, source="scheduler", detail=job.doomed or "")
+    if not waited:
+        return None
+    if status:
+        detail = f"the scheduler says {status.state}, but no exit record appeared"
+        return TaskEnd(index=index, state="lost", elapsed=status.elapsed, source="scheduler", detail=detail)
+    if not seen.queue or seen.queue.accounting_problem:
+        return None
+    if not began:  # A task that is cancelled out of a waiting range leaves no row anywhere, and no log.
+        return never_started(index, job.doomed or "it left the queue without starting")
+    seconds = run.batches[job.plan.batch or ""].plan.resources.seconds
+    detail = "it left neither an accounting row nor an exit record"
+    return TaskEnd(index=index, state="lost", elapsed=seconds, source="charged-in-full", detail=detail)
+
+
+def _state(record: ExitRecord, status: Status | None) -> TaskState:
+    if not record.error and all(side.succeeded for side in record.sides.values()):
+        return "completed"
+    # The scheduler's signal may reach the command before the runner, and then looks like a crash.
+    if status and status.state not in ("completed", "failed"):
+        return status.state
+    if record.error:
+        return "lost"
+    return "timeout" if any(side.timed_out for side in record.sides.values()) else "failed"
+
+
+def _retry(run: Run, job: Job, ends: list[TaskEnd]) -> list[ev.Event]:
+    batch = run.batches[job.plan.batch or ""]
+    if job.doomed or run.end:
+        return []
+    if batch.plan.kind == "launch":  # Whoever cancelled a launch's task meant it; the agent is told.
+        failed, room = [end for end in ends if end.state in ("preempted", "lost")], budget.launch_room(run)
+    else:
+        failed = [end for end in ends if (failure := classify(end)) and failure.infrastructure]
+        room = budget.gate_room(run)
+    attempts, resources = run.attempts(batch), batch.plan.resources
+    indexes = [end.index for end in failed if len(attempts[end.index]) < ATTEMPTS]
+    room += sum(resources.gpus * (resources.seconds - end.elapsed) for end in ends)
+    if resources.gpus:
+        indexes = indexes[: max(0, room) // resources.gpu_seconds]
+    key = f"{batch.plan.key}-{len(batch.jobs) + 1}"
+    return [ev.JobPlanned(key=key, batch=batch.plan.key, indexes=indexes)] if indexes else []
+
+
+def linger(run: Run, seen: Seen) -> Steps:
+    """A late file or a cancelled job is a matter of seconds, and not worth another wake job."""
+    dying = any(job.doomed or (job.overdue and finished(run, job, seen)) for job in run.open_jobs)
+    if seen.queue and (dying or (run.end and run.leg)):
+        yield fx.Linger()

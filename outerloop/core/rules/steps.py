@@ -1,0 +1,37 @@
+"""What the rules share."""
+
+from collections.abc import Iterator
+
+from outerloop.core import events as ev
+from outerloop.core.effects import Effect
+from outerloop.core.records import Area, Trouble
+from outerloop.core.seen import JobRef, Seen, Status
+from outerloop.core.state import Job, Run
+
+Step = list[ev.Event] | Effect
+Steps = Iterator[Step]
+
+FIRST_BACKOFF = 5
+LONGEST_BACKOFF = 1800
+
+
+def backoff(before: Trouble | None, reason: str, now: float, retry_at: float | None = None) -> Trouble:
+    count = before.count + 1 if before else 1
+    wait = min(FIRST_BACKOFF * 2 ** min(count - 1, 20), LONGEST_BACKOFF)
+    return Trouble(reason=reason[:2000], retry_at=max(retry_at or 0, now + wait), count=count)
+
+
+def troubled(run: Run, area: Area, reason: str, now: float, retry_at: float | None = None) -> ev.Troubled:
+    return ev.Troubled(area=area, trouble=backoff(run.troubles.get(area), reason, now, retry_at))
+
+
+def statuses(run: Run, job: Job, seen: Seen) -> dict[int, Status] | None:
+    """What the scheduler says of a job's tasks, or None where that is unknown."""
+    ref = JobRef(run.id, job.key, job.id or "")
+    return seen.queue.tasks(ref) if seen.queue and ref in seen.queue.asked else None
+
+
+def finished(run: Run, job: Job, seen: Seen) -> bool:
+    """Known to hold no task that waits or runs."""
+    tasks = statuses(run, job, seen)
+    return job.over or (tasks is not None and not any(status.live for status in tasks.values()))
