@@ -1,0 +1,15 @@
+benchmarks:
+  - name: sum-of-radii
+    command: python3 src/solve.py
+    metric: sum_radii
+    direction: max
+    min_delta: 0.000001
+    eval_minutes: 5
+    display_digits: 6
+    scorer: {command: python3 score.py, inputs: [out/]}
+budgets:
+  runs_per_week: 100
+  max_active_attempts: 4
+scope:
+  allowed: [src/]
+roadmap: docs/roadmap.md
