@@ -98,7 +98,7 @@ class GitHubForge:
         try:
             self._post_once(number, key, text, reply_to)
         except Denied as denied:
-            if denied.status not in (404, 410) and "locked" not in str(denied):
+            if denied.status not in (404, 410) and "is locked" not in str(denied):
                 raise
             self._api.get("", Repository)  # Tells a lost thread from lost access.
             raise Refused(f"cannot comment on {self._repository}#{number}: it is locked or gone.") from denied

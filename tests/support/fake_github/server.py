@@ -135,8 +135,9 @@ class Handler(BaseHTTPRequestHandler):
         response.body = {**response.body, key: shown} if key else shown
         if page * size < len(items):
             pages = {"next": page + 1, "last": -(-len(items) // size)}
+            url = self.hub.url + self.url.path
             response.headers["Link"] = ", ".join(
-                f'<{self.hub.url}{self.url.path}?{urlencode({**self.query, "page": number})}>; rel="{relation}"'
+                f'<{url}?{urlencode({**self.query, "page": number})}>; rel="{relation}"'
                 for relation, number in pages.items()
             )
 
