@@ -143,15 +143,11 @@ def decide(status: Json, history: Json, document: Json) -> Move:
     """This leg's move, from `status --json`, `history --json` and the contents of `tune.file`."""
     if status["pr"]:
         asked = any(note["kind"] == "comment" for note in status["inbox"])
-        answer = (
-            "I only search the contract's `tune` space and cannot act on comments, so this PR is unchanged."
-        )
+        answer = "I only search the contract's `tune` space and cannot act on comments, so this PR is unchanged."
         return Move("reply", answer) if asked else Move("rest")
     benchmark = Benchmark.model_validate(status["definition"])
     if (tune := benchmark.tune) is None:
-        return Move(
-            "stop", f"`{benchmark.name}` has no `tune` space to search. Add one, or use another agent."
-        )
+        return Move("stop", f"`{benchmark.name}` has no `tune` space to search. Add one, or use another agent.")
     sweeps = [launch["tasks"] for launch in history["launches"]]
     if any(task["state"] in ("pending", "running") for tasks in sweeps for task in tasks):
         return Move("sleep")
@@ -180,9 +176,7 @@ def _next_move(search: Search, left: dict[str, int], verdicts: int, lane: bool) 
         summary = f"Set {_show(winner.setting)} in `{search.tune.file}`."
         return Move("submit", report(search, summary), (winner.setting,))
     limit = "space" if affordable_tasks(search.benchmark, left) else "budget"
-    return Move(
-        "stop", report(search, f"The {limit} is used up, and no setting is left that is worth a submit.")
-    )
+    return Move("stop", report(search, f"The {limit} is used up, and no setting is left that is worth a submit."))
 
 
 def affordable_tasks(benchmark: Benchmark, left: dict[str, int]) -> int:
@@ -315,9 +309,7 @@ def task_command(benchmark: Benchmark, tune: Tune) -> list[str]:
         'for name, value in json.loads(os.environ["OUTERLOOP_PARAMS"]).items():',
         '    table, path = file, name.split(".")',
         "    for key in path[:-1]: table = table.setdefault(key, {})",
-        "    "
-        + f'if name != "{benchmark.seed_env}": ' * bool(benchmark.seed_env)
-        + "table[path[-1]] = value",
+        "    " + f'if name != "{benchmark.seed_env}": ' * bool(benchmark.seed_env) + "table[path[-1]] = value",
         f'with open(sys.argv[1], "w") as out: {module}.dump(file, out)',
         'os.execvp("sh", ["sh", "-c", sys.argv[2]])',
     ]
@@ -381,9 +373,7 @@ def _show(setting: Setting) -> str:
 
 
 def _outerloop(*args: str) -> str:
-    done = subprocess.run(
-        ["outerloop", *args], stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8"
-    )
+    done = subprocess.run(["outerloop", *args], stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")
     if done.returncode:
         error = Refused if done.returncode == Refused.exit_code else Failure
         raise error(f"`outerloop {args[0]}` said: {done.stderr.strip()}")

@@ -13,7 +13,9 @@ MAX_METRICS = 40
 MAX_NAME = 100
 MAX_DEPTH = 8
 
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?|[(@-_].?)|[\x00-\x08\x0b\x0c\x0e-\x1f\ufeff]")
+_ESCAPES = re.compile(
+    r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?|[(@-_].?)|[\x00-\x08\x0b\x0c\x0e-\x1f\ufeff]"
+)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _OBJECT = re.compile(r'\{\s*"')
 # A value ends at a space or at punctuation, but `3,2` and `1,024` stay whole, to be refused whole.

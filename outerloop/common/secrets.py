@@ -54,6 +54,5 @@ def job_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name in ("SLURM_CONF", "SLURM_CONF_SERVER")
-        or not (name.startswith(inherited) or _SECRET_NAME.search(name))
+        if name in ("SLURM_CONF", "SLURM_CONF_SERVER") or not (name.startswith(inherited) or _SECRET_NAME.search(name))
     }

@@ -45,9 +45,7 @@ _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[ =]*(\S+)")
 _INDEX = re.compile(r"(-i|--index-url|--extra-index-url)[ =]*(https?://[\w.~:/@%+-]+)", re.ASCII)
 _HASH = re.compile(r"sha(256|384|512):[0-9a-f]+")
 # Failures that say nothing about a requirement. An immutable seed must not keep the gap they leave.
-_TROUBLE = re.compile(
-    r".*(Retrying \(|Failed to (fetch|download)|HTTP error|timed out|No space left|quota exceeded).*"
-)
+_TROUBLE = re.compile(r".*(Retrying \(|Failed to (fetch|download)|HTTP error|timed out|No space left|quota exceeded).*")
 # uv stores this with each answer, so a task's uv never asks the index whether the answer still holds.
 _FOR_EVER = "max-age=1000000000, immutable"
 _UV_INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")

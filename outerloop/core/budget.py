@@ -112,8 +112,7 @@ def submits_left(run: Run) -> int:
     over = [t for t in run.trials if t.plan.purpose == "submit" and (t.judged or t.void)]
     trials = [trial for trial in over if trial.in_review == bool(run.pull)]
     measured = sum(
-        bool(trial.judged) and any(run.batches[key].plan.kind == "pairs" for key in trial.batches)
-        for trial in trials
+        bool(trial.judged) and any(run.batches[key].plan.kind == "pairs" for key in trial.batches) for trial in trials
     )
     if len(trials) - measured >= UNMEASURED_SUBMITS:
         return 0

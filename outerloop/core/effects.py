@@ -21,7 +21,8 @@ class ComputeEffect(Effect):
 class ForgeEffect(Effect):
     """Performed under the forge lease."""
 
-    power, area = "forge", "forge"
+    power = "forge"
+    area: ClassVar[Area] = "forge"
 
 
 class StorageEffect(Effect):

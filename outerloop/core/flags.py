@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from statistics import fmean
+from statistics import fmean, stdev
 
 from outerloop.core.measurements import measurements
 from outerloop.core.records import Finding, Verdict
@@ -62,6 +62,15 @@ def _evidence(run: Run, verdict: Verdict) -> tuple[list[float], list[float]]:
         values += [value for side in sides for value in side.metrics.values()]
         own = [side.metrics[metric] for side in sides if metric in side.metrics]
         results += [*own, fmean(own)] if own else []
+    # A report may well average one setting over its seeds, from whichever launches.
+    repeats: dict[str, list[float]] = {}
+    for batch in run.launches:
+        for params, end in zip(batch.plan.params, run.ends(batch), strict=True):
+            if end and metric in end.side().metrics:
+                setting = sorted((name, repr(it)) for name, it in params.items() if "seed" not in name.lower())
+                repeats.setdefault(f"{batch.plan.sealed.tree} {setting}", []).append(end.side().metrics[metric])
+    results += map(fmean, repeats.values())
+    values += (stdev(it) for it in repeats.values() if len(it) > 1)
     for said in (verdict, *(trial.verdict for trial in run.trials if trial.verdict)):
         results += [value for value in (said.base, said.candidate) if value is not None]
         values += said.interval or ()

@@ -166,7 +166,7 @@ def _forge(run: Run, event: ev.ForgeEvent, at: float) -> None:
         case ev.PostQueued():
             run.posts[event.key] = event
         case ev.Posted():
-            del run.posts[event.key]
+            require(run.posts.pop(event.key, None), "only a queued post is posted")
             run.posted.append(event.key)
         case ev.Archived():
             run.archived = event.edition

@@ -9,7 +9,8 @@ from outerloop.core.records import Sealed
 from outerloop.core.rules.agent import has_results_coming, leg_number
 from outerloop.core.rules.jobs import first_attempt, widest
 from outerloop.core.state import Batch, Run
-from outerloop.spec.contract import Benchmark, under
+from outerloop.spec.contract import Benchmark
+from outerloop.spec.paths import under
 
 REPLIES_PER_LEG = 20
 
@@ -86,9 +87,9 @@ def on_trial(run: Run, paths: list[str]) -> list[Benchmark]:
     return [budget.affordable(it, run.start.contract.budgets) for it in (run.benchmark, *others)]
 
 
-def screening(benchmark: Benchmark, seeds: list[int]) -> Benchmark:
-    """One look, on the seeds that a campaign's candidates share."""
-    return benchmark.model_copy(update={"gate": benchmark.gate.model_copy(update={"pairs": [len(seeds)]}), "min_delta": 1})
+def screening(benchmark: Benchmark, pairs: int) -> Benchmark:
+    """The benchmark with a single look, for a score and not a verdict."""
+    return benchmark.model_copy(update={"gate": benchmark.gate.model_copy(update={"pairs": [pairs]})})
 
 
 def submit(run: Run, sealed: Sealed, paths: list[str], report: str) -> ev.Submitted:
@@ -96,10 +97,14 @@ def submit(run: Run, sealed: Sealed, paths: list[str], report: str) -> ev.Submit
         raise Refused("the tree is the same as the base, so there is nothing to measure. Edit something, or stop.")
     plan = ev.Submitted(sealed=sealed, report=report, checks=run.contract.checks, benchmarks=on_trial(run, paths))
     if lane := run.start.lane:
-        benchmarks = [screening(run.benchmark, lane.seeds)]
-        plan = plan.model_copy(update={"test": "score", "benchmarks": benchmarks, "seeds": lane.seeds, "known": lane.known})
+        benchmarks = [screening(run.benchmark, len(lane.seeds))]
+        plan = plan.model_copy(
+            update={"test": "score", "benchmarks": benchmarks, "seeds": lane.seeds, "known": lane.known}
+        )
     if not budget.submits_left(run):
-        raise Refused("the run has no submits left. " + ("You can still reply." if run.pull else "Stop, with a report."))
+        raise Refused(
+            "the run has no submits left. " + ("You can still reply." if run.pull else "Stop, with a report.")
+        )
     for trial in reversed(run.trials):
         same = (trial.plan.sealed.tree, trial.plan.sealed.base) == (sealed.tree, sealed.base)
         if same and trial.verdict and trial.verdict.pairs and trial.plan.test == "gain":

@@ -46,6 +46,10 @@ def fold_target(target: Target | None, event: Admitted, at: float) -> Target:
     return target
 
 
+class Taken(Refused):
+    """The issue has had its run, or its tries."""
+
+
 Standing = Literal["active", "resting", "over", "never-began"]
 
 
@@ -54,10 +58,12 @@ def admit(target: Target, request: Admitted, budgets: Budgets, runs: dict[str, S
     week = [it for it in target.recent if it.at > now - WEEK and runs[it.event.run] != "never-began"]
     earlier = target.issues.get(request.issue, []) if request.issue is not None else []
     if len(earlier) >= ISSUE_TRIES or any(runs[run] != "never-began" for run in earlier):
-        raise Refused(f"issue {request.issue} has been taken already")
+        raise Taken(f"issue {request.issue} has been taken already")
     if len(week) >= budgets.runs_per_week:
         frees = f" The next can start in {(week[0].at + WEEK - now) / 3600:.1f} hours." if week else ""
-        raise Refused(f"the target has had {len(week)} runs this week, and runs_per_week is {budgets.runs_per_week}.{frees}")
+        raise Refused(
+            f"the target has had {len(week)} runs this week, and runs_per_week is {budgets.runs_per_week}.{frees}"
+        )
     active = [it.event.run for it in target.slots.values() if runs[it.event.run] == "active"]
     if len(active) >= budgets.max_active_attempts:
         raise Refused(

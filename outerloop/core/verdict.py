@@ -59,7 +59,7 @@ def judge_no_loss(
 def score(benchmark: Benchmark, pairs: Sequence[Pair]) -> Verdict:
     """Means alone, for ranking candidates. A score claims nothing."""
     verdict = _means(benchmark, pairs)
-    return _said(verdict, False, f"scored on {len(pairs)} screening seeds")
+    return _said(verdict, False, f"{len(pairs)} pairs were scored, with no test of a gain")
 
 
 _WON = {
@@ -118,6 +118,8 @@ def spread(benchmark: Benchmark, pairs: Sequence[Pair]) -> float:
 def detectable(benchmark: Benchmark, deviation: float) -> float:
     """About the smallest true gain that the last look credits nine times in ten, at this noise."""
     n = benchmark.gate.pairs[-1]
+    if n == 1:  # Only the floor decides, so this is the normal quantile.
+        return 1.28 * deviation
     multiple = critical_t(alpha_at(benchmark.gate, n), n - 1) + critical_t(0.1, n - 1)
     return multiple * deviation / math.sqrt(n)
 

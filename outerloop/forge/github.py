@@ -39,9 +39,7 @@ def git_url(settings: GitHubSettings) -> str:
 
 
 class GitHubForge:
-    def __init__(
-        self, repository: str, settings: GitHubSettings, bot: Bot, cache: Path, *, timeout: int = 15
-    ) -> None:
+    def __init__(self, repository: str, settings: GitHubSettings, bot: Bot, cache: Path, *, timeout: int = 15) -> None:
         self._site = git_url(settings)
         self.url = f"{self._site}/{repository}.git"
         self._repository = repository
@@ -123,9 +121,7 @@ class GitHubForge:
     def issues(self, label: str) -> list[Issue]:
         query = {"state": "open", "labels": label, "sort": "created", "direction": "asc"}
         return [
-            Issue(
-                number=it.number, title=it.title, body=it.body, author=it.user.login if it.user else "ghost"
-            )
+            Issue(number=it.number, title=it.title, body=it.body, author=it.user.login if it.user else "ghost")
             for it in self._api.each("/issues", Ticket, query)
             if it.pull_request is None and not feedback.is_ours(self._api, it) and self._is_ordered(it, label)
         ]
@@ -142,9 +138,7 @@ class GitHubForge:
             raise Refused(f"{self._repository} is archived. Unarchive it in its settings.")
         if isinstance(auth, AppAuth):
             if lacking := auth.lacks():
-                raise Refused(
-                    f"{account.login} needs write permission for {' and '.join(lacking)}. Grant it."
-                )
+                raise Refused(f"{account.login} needs write permission for {' and '.join(lacking)}. Grant it.")
         elif not repository.permissions.get("push"):
             raise Refused(f"{account.login} cannot push to {self._repository}. Give it the Write role.")
         bot = self.identity()
@@ -197,9 +191,7 @@ class GitHubForge:
         """Triagers and issue templates can label too, so it matters who did it last."""
         events = self._api.each(f"/issues/{issue.number}/events", IssueEvent, updated_at=issue.updated_at)
         labellers = [
-            it.actor
-            for it in events
-            if it.event == "labeled" and it.label and it.label.name.lower() == label.lower()
+            it.actor for it in events if it.event == "labeled" and it.label and it.label.name.lower() == label.lower()
         ]
         return bool(labellers) and self._api.may_write(labellers[-1])
 

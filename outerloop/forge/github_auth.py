@@ -92,9 +92,7 @@ class AppAuth:
             raise Denied(reason, 404) from None
 
     def lacks(self) -> list[str]:
-        return [
-            name for name, level in _APP_NEEDS.items() if self.installation.permissions.get(name) != level
-        ]
+        return [name for name, level in _APP_NEEDS.items() if self.installation.permissions.get(name) != level]
 
     def _as_app(self, verb: str, path: str, body: object = None) -> Reply:
         try:

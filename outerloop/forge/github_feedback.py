@@ -57,9 +57,7 @@ def _hear(api: Api, post: Post, comment_id: str, text: str) -> Comment | None:
     if not text.strip() or post.user is None or is_ours(api, post) or not api.may_write(post.user):
         return None
     is_review = isinstance(post, Review | LineComment)
-    return Comment(
-        id=comment_id, kind="review" if is_review else "comment", author=post.user.login, text=text
-    )
+    return Comment(id=comment_id, kind="review" if is_review else "comment", author=post.user.login, text=text)
 
 
 def _review_text(review: Review) -> str:
@@ -84,9 +82,7 @@ def _changes_requested(api: Api, reviews: list[Review], head: str) -> bool:
 
 
 def _check_runs(api: Api, head: str) -> Iterator[tuple[Checks, Comment | None]]:
-    runs = _if_allowed(
-        api, "check_runs", api.each(f"/commits/{head}/check-runs", CheckRun, field="check_runs")
-    )
+    runs = _if_allowed(api, "check_runs", api.each(f"/commits/{head}/check-runs", CheckRun, field="check_runs"))
     if runs is None:
         yield "unknown", None
     for run in runs or []:

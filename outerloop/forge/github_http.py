@@ -116,9 +116,7 @@ class Http:
         self._holds = Cache(cache, "holds")
         self._timeout = timeout
 
-    def send(
-        self, who: str, token: str, verb: str, url: str, body: object = None, etag: str | None = None
-    ) -> Reply:
+    def send(self, who: str, token: str, verb: str, url: str, body: object = None, etag: str | None = None) -> Reply:
         """A 2xx or 304 reply. `who` names the credential without revealing it."""
         request = f"{who} {verb} {url}"
         self._respect_hold(who)
@@ -190,9 +188,7 @@ class Http:
         try:
             return Reply(*self._requester.requestJson(verb, url, headers=dict(headers), input=body))
         except RequestException as error:
-            raise _Outage(
-                f"no answer from {self.api_url} ({type(error).__name__})", everywhere=True
-            ) from None
+            raise _Outage(f"no answer from {self.api_url} ({type(error).__name__})", everywhere=True) from None
         except RuntimeError:  # PyGithub follows a 301 by itself, and this is how it declines one.
             raise self._astray() from None
 

@@ -85,9 +85,7 @@ class LocalForge:
             return PullView(pull=Pull(number=number, url=url, head="", draft=False, state="closed"))
         pull = self.get(number)
         comments = [
-            Comment(id=it.id, kind="comment", author=it.author, text=it.text)
-            for it in pull.comments
-            if not it.by_bot
+            Comment(id=it.id, kind="comment", author=it.author, text=it.text) for it in pull.comments if not it.by_bot
         ]
         return PullView(pull=pull.summary(), comments=comments)
 

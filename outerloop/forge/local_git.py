@@ -37,9 +37,7 @@ class Branches:
 
     def contains(self, tip: str, commit: str) -> bool:
         # The head of a deleted branch may have been pruned.
-        return self._holds("cat-file", "-e", commit) and self._holds(
-            "merge-base", "--is-ancestor", commit, tip
-        )
+        return self._holds("cat-file", "-e", commit) and self._holds("merge-base", "--is-ancestor", commit, tip)
 
     def merge(self, branch: str, head: str, base: str, message: str, identity: Identity) -> None:
         old = self.tips().get(base)
@@ -98,9 +96,7 @@ class Branches:
             return False
         return True
 
-    def _git(
-        self, *args: str, text: str = "", env: dict[str, str] | None = None, cwd: Path | None = None
-    ) -> str:
+    def _git(self, *args: str, text: str = "", env: dict[str, str] | None = None, cwd: Path | None = None) -> str:
         return os.fsdecode(git(self.git_dir, *args, input=os.fsencode(text), env=env, cwd=cwd)).strip()
 
 

@@ -2,11 +2,12 @@
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol
 
 from outerloop.common.errors import Failure, Unavailable
-from outerloop.core.pulls import Identity
 
 # What git needs to reach a server from behind a site's proxy, with its certificates.
 _INHERITED = ("PATH", "HOME", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "LD_LIBRARY_PATH")
@@ -62,7 +63,23 @@ def git(
     return done.stdout
 
 
-def signature(identity: Identity) -> dict[str, str]:
+def unpack(git_dir: Path, commit: str, path: Path) -> None:
+    """Write a commit's files into a new folder, and nothing into the repository."""
+    path.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": str(path)}
+        git(git_dir, "read-tree", "--reset", "-u", commit, env=env, cwd=path, timeout=600)
+
+
+class Person(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def email(self) -> str: ...
+
+
+def signature(identity: Person) -> dict[str, str]:
     return {
         "GIT_AUTHOR_NAME": identity.name,
         "GIT_AUTHOR_EMAIL": identity.email,

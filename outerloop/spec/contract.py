@@ -2,12 +2,12 @@
 
 import hashlib
 import math
-from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from outerloop.spec.model import Lower, Name, Scalar, Spec, Text, TreePath, Variable
+from outerloop.spec.paths import under
 
 CONTRACT_FILE = ".outerloop.yaml"
 _DIRECTIONS = {"minimize": "min", "minimise": "min", "maximize": "max", "maximise": "max"}
@@ -170,14 +170,6 @@ class Contract(Spec):
         # A checkout on a case-blind file system would let `.GitHub/` stand for `.github/`.
         protected = [pattern.lower() for pattern in self.protected]
         return [path for path in paths if under(path.lower(), protected) or not under(path, writable)]
-
-
-def under(path: str, patterns: list[str]) -> bool:
-    """Whether a path is one of the files, lies in one of the folders, or matches one of the globs."""
-    return any(
-        pattern in (".", path) or path.startswith(pattern + "/") or fnmatchcase(path, pattern)
-        for pattern in (pattern.rstrip("/") for pattern in patterns)
-    )
 
 
 def whole_seconds(minutes: float) -> int:

@@ -67,7 +67,7 @@ class ComputeSettings(Spec):
     nice: int = Field(5000, ge=0, le=2_000_000_000)
     cpus: int | None = Field(None, ge=1)
     memory: Memory | None = None
-    gpus: int = Field(0, ge=0)
+    gpus: int | None = Field(None, ge=0)
     gpu_type: Text | None = None
     extra_args: list[Text] = []
     legs: Annotated[Literal["job", "here"], Lower] = "job"

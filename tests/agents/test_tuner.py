@@ -147,9 +147,7 @@ def test_a_sweep_fits_the_budget(left, tasks):
 
 @pytest.mark.parametrize(("lane", "action"), [(False, "stop"), (True, "submit")])
 def test_only_a_lane_submits_a_setting_that_is_no_better(lane, action):
-    run = Run(
-        lambda params: {"loss": params["net.depth"]}, tune={"file": "p", "space": {"net.depth": [2, 4]}}
-    )
+    run = Run(lambda params: {"loss": params["net.depth"]}, tune={"file": "p", "space": {"net.depth": [2, 4]}})
     run.status["lane"] = lane
     assert run.search().action == action
     assert run.sizes() == [2, 2, 2]
@@ -214,9 +212,7 @@ def leg(tmp_path, monkeypatch):
         return calls[2:]
 
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "params.json").write_text(
-        '{\n\t"z": "é",\n\t"lr": 0.0003,\n\t"net": {"depth": 2}\n}', "utf-8"
-    )
+    (tmp_path / "params.json").write_text('{\n\t"z": "é",\n\t"lr": 0.0003,\n\t"net": {"depth": 2}\n}', "utf-8")
     return play
 
 

@@ -36,9 +36,7 @@ def test_harmless_text_is_left_alone(text):
     assert defuse(text) == text
 
 
-@given(
-    st.lists(st.sampled_from([*"@#1a :<!-/_\n\u200b", "fix", "closes", "<!--", "&#64;", "GH-"])).map("".join)
-)
+@given(st.lists(st.sampled_from([*"@#1a :<!-/_\n\u200b", "fix", "closes", "<!--", "&#64;", "GH-"])).map("".join))
 def test_defusing_leaves_nothing_live_and_twice_is_the_same_as_once(text):
     once = defuse(text)
     assert defuse(once) == once

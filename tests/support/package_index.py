@@ -111,8 +111,7 @@ class Index(ThreadingHTTPServer):
         kept = {
             name: value
             for name, value in os.environ.items()
-            if not name.upper().startswith(("PIP_", "UV_", "VIRTUAL_ENV"))
-            and not name.upper().endswith("_PROXY")
+            if not name.upper().startswith(("PIP_", "UV_", "VIRTUAL_ENV")) and not name.upper().endswith("_PROXY")
         }
         return kept | self.variables() | {"PATH": f"{Path(UV).parent}:{os.environ['PATH']}"}
 

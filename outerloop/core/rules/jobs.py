@@ -9,7 +9,10 @@ from outerloop.core.state import Run
 
 
 def first_attempt(batch: ev.BatchPlanned) -> list[ev.Event]:
-    return [batch, ev.JobPlanned(key=f"{batch.key}-1", batch=batch.key, indexes=list(range(len(batch.params))))]
+    return [
+        batch,
+        ev.JobPlanned(key=f"{batch.key}-1", batch=batch.key, indexes=list(range(len(batch.params)))),
+    ]
 
 
 def widest(run: Run, resources: Resources, tasks: int) -> int:

@@ -43,7 +43,10 @@ def base_events(run: Run, tip: Tip | None) -> list[ev.Event]:
         return []
     moved = ev.BaseMoved(commit=tip.commit, contract=tip.contract if tip.contract != run.contract else None)
     if tip.contract and not tip.contract.named(run.start.benchmark):
-        return [moved, ev.Ended(outcome="rejected", reason="the base's contract no longer has this benchmark")]
+        return [
+            moved,
+            ev.Ended(outcome="rejected", reason="the base's contract no longer has this benchmark"),
+        ]
     told = any(note.kind == "base" for note in run.notes[run.leg.lease.notes if run.leg else run.notes_read :])
     return [moved] if told else [moved, ev.Noted(note=Note(kind="base", ref=tip.commit))]
 

@@ -37,12 +37,32 @@ def _end(run: Run, job: Job, index: int, status: Status | None, seen: Seen) -> T
         state = _state(record, status)
         detail = (job.doomed if state == "cancelled" else None) or record.error
         if status:
-            return TaskEnd(index=index, state=state, elapsed=status.elapsed, source="scheduler", detail=detail, record=record)
-        return TaskEnd(index=index, state=state, elapsed=record.elapsed, source="exit-record", detail=detail, record=record)
+            return TaskEnd(
+                index=index,
+                state=state,
+                elapsed=status.elapsed,
+                source="scheduler",
+                detail=detail,
+                record=record,
+            )
+        return TaskEnd(
+            index=index,
+            state=state,
+            elapsed=record.elapsed,
+            source="exit-record",
+            detail=detail,
+            record=record,
+        )
     if status and status.state == "cancelled" and not status.elapsed and not began:
         return never_started(index, job.doomed or "cancelled from outside")
     if status and status.state not in ("completed", "failed"):
-        return TaskEnd(index=index, state=status.state, elapsed=status.elapsed, source="scheduler", detail=job.doomed or "")
+        return TaskEnd(
+            index=index,
+            state=status.state,
+            elapsed=status.elapsed,
+            source="scheduler",
+            detail=job.doomed or "",
+        )
     if not waited:
         return None
     if status:

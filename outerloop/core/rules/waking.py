@@ -87,7 +87,10 @@ def summon(run: Run, seen: Seen) -> Steps:
         yield [ev.JobPlanned(key=f"leg{number}", after=behind)]
     elif (awaited := _awaited(run)) and all(job.id for job in awaited):
         keys = [job.key for job in awaited]
-        tries = sum(not job.plan.batch and set(keys) <= set(job.plan.after) and job.doomed != "replaced" for job in run.jobs.values())
+        tries = sum(
+            not job.plan.batch and set(keys) <= set(job.plan.after) and job.doomed != "replaced"
+            for job in run.jobs.values()
+        )
         if tries < TRIES:
             yield [ev.JobPlanned(key=f"wake{number}", after=keys + behind)]
 

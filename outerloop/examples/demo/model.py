@@ -8,9 +8,7 @@ class Network:
         self.params = params
         hidden, scale = params["hidden"], params["init_scale"]
         # Each hidden unit: two input weights, a bias, and its weight in the output.
-        self.units = [
-            [*(rng.gauss(0, scale) for _ in range(3)), rng.gauss(0, hidden**-0.5)] for _ in range(hidden)
-        ]
+        self.units = [[*(rng.gauss(0, scale) for _ in range(3)), rng.gauss(0, hidden**-0.5)] for _ in range(hidden)]
         self.velocities = [[0.0] * 4 for _ in range(hidden)]
 
     def forward(self, x, y):

@@ -78,9 +78,7 @@ class Call:
     def repos_get_combined_status_for_ref(self):
         statuses = list(self.repo.statuses.get(self.parameters["ref"], {}).values())
         states = {it["state"] for it in statuses}
-        state = (
-            "failure" if states & {"error", "failure"} else "success" if states == {"success"} else "pending"
-        )
+        state = "failure" if states & {"error", "failure"} else "success" if states == {"success"} else "pending"
         return {"state": state, "statuses": statuses, "total_count": len(statuses)}
 
     def checks_list_for_ref(self):
@@ -145,9 +143,7 @@ class Call:
         if (start := starts.get(self.parameters["comment_id"])) is None:
             raise Rejection(404, "Parent comment not found")
         number, text = self._thread().number, self.body["body"]
-        return _line_comment(
-            self.repo.line_comment(number, text, self.login, start.path, start.line, start.id)
-        )
+        return _line_comment(self.repo.line_comment(number, text, self.login, start.path, start.line, start.id))
 
     def issues_list_for_repo(self):
         wanted = set(filter(None, self.parameters.get("labels", "").lower().split(",")))
@@ -193,9 +189,7 @@ class Call:
                 raise invalid(f"{key} is too long (maximum is {limit} characters)")
 
     def _thread(self):
-        thread = self.repo.threads.get(
-            int(self.parameters.get("pull_number") or self.parameters["issue_number"])
-        )
+        thread = self.repo.threads.get(int(self.parameters.get("pull_number") or self.parameters["issue_number"]))
         if thread is None or ("pull_number" in self.parameters and not thread.branch):
             raise Rejection(404, "Not Found")
         return thread

@@ -139,9 +139,7 @@ class Repo:
         return pull.add(Post("review", by, text, state=state, commit=pull.head))
 
     @atomic
-    def line_comment(
-        self, number, text, by="alice", path="train.py", line=1, reply_to=None, state="COMMENTED"
-    ):
+    def line_comment(self, number, text, by="alice", path="train.py", line=1, reply_to=None, state="COMMENTED"):
         review = self.review(number, state, by=by)  # GitHub wraps each one in a review with no text.
         place = {"commit": review.commit, "path": path, "line": line, "parent": reply_to, "review": review.id}
         return self.threads[number].add(Post("line", by, text, **place))
@@ -164,9 +162,7 @@ class Repo:
         with tempfile.TemporaryDirectory() as clone:
             run_git(clone, "clone", "--shared", "--branch", pull.base, str(self.path), ".")
             try:
-                run_git(
-                    clone, "merge", "--no-commit", "--no-ff" if method == "merge" else "--squash", pull.head
-                )
+                run_git(clone, "merge", "--no-commit", "--no-ff" if method == "merge" else "--squash", pull.head)
             except subprocess.CalledProcessError:
                 raise Rejection(405, "Pull Request is not mergeable") from None
             run_git(clone, "commit", "-m", f"{pull.title} (#{number})", by=by)
@@ -193,9 +189,7 @@ class Repo:
     def commit(self, branch, files, start="main", by="alice"):
         return commit(self.path, branch, files, start, by)
 
-    def protect(
-        self, branch, reason="At least 1 approving review is required by reviewers with write access."
-    ):
+    def protect(self, branch, reason="At least 1 approving review is required by reviewers with write access."):
         self.protected[branch] = reason
 
     def unprotect(self, branch):
@@ -258,7 +252,5 @@ def commit(repository, branch, files, start="main", by="alice"):
     script += [f"from {parent}^0"] if parent else []
     for name, text in files.items():
         script += [f"M 100644 inline {name}", f"data {len(text.encode())}", text]
-    run_git(
-        repository, "fast-import", "--quiet", "--date-format=now", input="\n".join([*script, ""]).encode()
-    )
+    run_git(repository, "fast-import", "--quiet", "--date-format=now", input="\n".join([*script, ""]).encode())
     return run_git(repository, "rev-parse", f"refs/heads/{branch}")

@@ -108,9 +108,7 @@ class Handler(BaseHTTPRequestHandler):
                 raise Rejection(404, "Not Found")
             if repo:
                 repo.follow_branches()
-            result = getattr(
-                Call(self.hub, login, repo, names | self.query, body), re.sub("[/-]", "_", name)
-            )()
+            result = getattr(Call(self.hub, login, repo, names | self.query, body), re.sub("[/-]", "_", name))()
             response = Response(201 if self.command == "POST" else 200, result)
         except Rejection as rejection:
             response = Response(rejection.status, rejection.body)
@@ -121,9 +119,7 @@ class Handler(BaseHTTPRequestHandler):
             if self.headers["If-None-Match"] == response.headers["ETag"]:
                 return Response(304)
         response.body = description.complete(operation, response.status, response.body)
-        self._note(
-            f"the answer to {name}", description.response_errors(operation, response.status, response.body)
-        )
+        self._note(f"the answer to {name}", description.response_errors(operation, response.status, response.body))
         return response
 
     def _cut_page(self, response, key):

@@ -1,0 +1,85 @@
+"""The whole loop, on a bundled target."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+from rich.markdown import Markdown
+from rich.syntax import Syntax
+
+import outerloop
+from outerloop.cli.follow import console, follow
+from outerloop.cli.pulls import pull_diff
+from outerloop.cli.shared import command_line, emit, given_root, json_option, root_option, say
+from outerloop.cli.start import notify
+from outerloop.common.errors import Failure, Refused
+from outerloop.core.pulls import Identity
+from outerloop.kernel import starting
+from outerloop.kernel.world import World
+from outerloop.repo.git import git, signature
+from outerloop.store.paths import Root
+from outerloop.store.runs import new_id
+from outerloop.views import status
+
+EXAMPLES = Path(outerloop.__file__).with_name("examples")
+
+
+@click.command(epilog="Examples: outerloop demo; outerloop demo --compute slurm --root ~/outerloop-demo")
+@click.option(
+    "--compute",
+    type=click.Choice(["local", "slurm"]),
+    help="Default: local, or what the root's settings say.",
+)
+@root_option
+@json_option
+def demo(compute: str | None, root: str | None, as_json: bool) -> None:
+    """Let the tuner improve a small training task, from clone to PR, in a new root unless one is given."""
+    world = _demo_world(given_root(root) or os.environ.get("OUTERLOOP_ROOT"), compute)
+    target = copy_example("demo", world.root.path / "demo" / new_id("tiny-net-"))
+    source = starting.open_target(world, str(target))
+    started = starting.plan_run(world, source, None)
+    notify(source)
+    say(f"The tuner works on {target}, with {started.compute} compute and the sandbox {started.sandbox}.")
+    run = follow(world, starting.start(world, started, "operator"))
+    if as_json:
+        emit(status.as_json(world.root, run))
+    elif run.pull and sys.stdout.isatty():
+        console().print(Markdown(run.pull_body), Syntax(pull_diff(world, run), "diff", background_color="default"))
+    elif run.pull:
+        print(f"\n{run.pull_body}\n{pull_diff(world, run)}")
+    if not run.pull:
+        raise Failure(f"the demo ended with no PR: {run.end.reason if run.end else status.waiting_for(run)}")
+    say(f"\nPR: {run.pull.url}\nNext: {command_line(world, 'history', run.id)}")
+
+
+def _demo_world(name: str | None, compute: str | None) -> World:
+    # A cluster's nodes share the home folder, but not /tmp.
+    parent = Path.home() if compute == "slurm" else None
+    root = Root.find(name or tempfile.mkdtemp(prefix="outerloop-demo-", dir=parent))
+    root.make()
+    if not root.settings.exists():
+        root.settings.write_text(f"agent: {{kind: tuner}}\ncompute: {{kind: {compute or 'local'}}}\n", encoding="utf-8")
+    world = World(root)
+    settings = world.settings
+    if settings.agent.kind != "tuner" or compute not in (None, settings.compute.kind):
+        raise Refused(
+            f"{root.settings} sets the agent {settings.agent.kind} on {settings.compute.kind} compute, and the "
+            f"demo needs the tuner on {compute or settings.compute.kind}. Give --root a new folder."
+        )
+    return world
+
+
+def copy_example(name: str, path: Path) -> Path:
+    """A git repository with a bundled example as its one commit."""
+    shutil.copytree(EXAMPLES / name, path, ignore=shutil.ignore_patterns("__pycache__"))
+    author = signature(Identity(login="outerloop", name="outerloop", email="outerloop@example.invalid"))
+    for command in (
+        ["init", "--initial-branch=main", "--template="],
+        ["add", "--all"],
+        ["commit", "-m", "Add the example"],
+    ):
+        git(path / ".git", *command, env=author, cwd=path)
+    return path

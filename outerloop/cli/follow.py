@@ -1,0 +1,130 @@
+"""Follow runs on a terminal, and stand in for the tick meanwhile."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from outerloop.cli.shared import command_line, say
+from outerloop.core.rules import review
+from outerloop.core.state import Batch, Run
+from outerloop.kernel.driver import THOROUGH, Driver
+from outerloop.kernel.world import World
+from outerloop.store.runs import RunJournal
+from outerloop.views import ledger, status, text
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, no_color=bool(os.environ.get("NO_COLOR")))
+
+
+class Narrator:
+    """Says each thing that happens once, with a bar for each batch that is under way."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._said: set[str] = set()
+        self._bars: dict[str, TaskID] = {}
+
+    def say(self, line: str, key: str = "") -> None:
+        if key + line not in self._said:
+            self._said.add(key + line)
+            self._progress.console.print(line, soft_wrap=True)
+
+    def tell(self, run: Run) -> None:
+        for _, key, line in sorted(_story(run), key=lambda it: it[0]):
+            self.say(line, key)
+        self.show_bars(run)
+
+    def show_bars(self, run: Run) -> None:
+        for key, batch in ((f"{run.id} {key}", batch) for key, batch in run.batches.items()):
+            if batch.closed_at is None:
+                if key not in self._bars:
+                    self._bars[key] = self._progress.add_task(batch_title(batch), total=len(batch.plan.params))
+                self._progress.update(self._bars[key], completed=ledger.done(run, batch))
+            elif key in self._bars:
+                self._progress.remove_task(self._bars.pop(key))
+
+
+def batch_title(batch: Batch) -> str:
+    return {"launch": "launch ", "checks": "gate: ", "pairs": "gate: pairs of "}[batch.plan.kind] + batch.plan.name
+
+
+def _story(run: Run) -> Iterator[tuple[float, str, str]]:
+    metric, digits = run.benchmark.metric, run.benchmark.display_digits
+    for leg in run.legs:
+        who = f"the {leg.lease.lens} reviewer reads" if leg.lease.lens else f"leg {leg.lease.number}: the agent works"
+        yield leg.began_at, str(leg.lease.epoch), who
+        if leg.end and leg.end.how != "exited":
+            yield (
+                leg.ended_at or 0,
+                str(leg.lease.epoch),
+                f"  the leg ended ({leg.end.how}): {text.line(leg.end.detail)}",
+            )
+    for batch in run.batches.values():
+        if batch.closed_at is not None and batch.plan.kind == "launch":
+            digest = ledger.digest(run, batch)
+            best = digest.best[0].metrics.get(metric) if digest.best else None
+            found = f"; best {metric} {text.number(best, digits)}" if best is not None else ""
+            yield batch.closed_at, "", f"  {batch_title(batch)}: {digest.states}{found}"
+    for trial in run.trials:
+        yield trial.at, str(trial.number), "the gate measures " + trial.plan.sealed.commit[:10]
+        ended = max([trial.at, *(run.batches[key].closed_at or 0 for key in trial.batches)])
+        if trial.verdict or trial.void:
+            yield (
+                ended,
+                str(trial.number),
+                "  " + text.line(status.summary(run, trial.verdict) if trial.verdict else trial.void, 600),
+            )
+    for area, trouble in run.troubles.items():
+        yield float("inf"), "", f"  {area} trouble, to be retried: {text.line(trouble.reason, 400)}"
+
+
+@contextmanager
+def narrating(leaving: str) -> Iterator[Narrator]:
+    """Ctrl-C stops the following, and nothing else."""
+    columns = (
+        TextColumn("  {task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    try:
+        with Progress(
+            *columns, console=console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+        ) as progress:
+            yield Narrator(progress)
+    except KeyboardInterrupt:
+        say(f"\nDetached; the work goes on.\n{leaving}")
+        sys.exit(130)
+
+
+def how_to_follow(world: World, id: str) -> str:
+    return f"  follow: {command_line(world, 'status', id, '--watch')}\n  cancel: {command_line(world, 'cancel', id)}"
+
+
+def follow(world: World, journal: RunJournal) -> Run:
+    """Until the run is over, or rests on an open PR."""
+    run = journal.state
+    interval, driven = world.compute(run.start.compute).poll_seconds, 0.0
+    with narrating(how_to_follow(world, run.id)) as narrator:
+        while True:
+            if world.now() - driven > interval:
+                Driver(world, journal, THOROUGH).drive()
+                driven = world.now()
+            run = journal.refresh()
+            narrator.tell(run)
+            if _is_quiet(run):
+                return Driver(world, journal, THOROUGH).drive() if run.closed else run
+            world.sleep(0.1)
+
+
+def _is_quiet(run: Run) -> bool:
+    """What is only owed to a forge that is in trouble is left to the tick."""
+    busy = run.forge_lease or any(not job.plan.batch and not job.plan.after for job in run.open_jobs)
+    archived = review.edition(run) == run.archived or "forge" in run.troubles
+    stuck = run.wrapped and "forge" in run.troubles
+    return bool(run.closed or stuck or (review.at_rest(run) and archived and not busy))

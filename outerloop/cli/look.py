@@ -1,0 +1,205 @@
+"""Commands that only look."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from outerloop.cli.shared import command_line, emit, json_option, run_argument, run_id, say, with_world
+from outerloop.common.metrics import plain
+from outerloop.core import requests
+from outerloop.core.seen import Queue
+from outerloop.core.state import Run
+from outerloop.kernel import observe
+from outerloop.kernel.world import World
+from outerloop.store.journal import Unreadable
+from outerloop.store.paths import listing
+from outerloop.store.runs import all_ids, log_names, open_log
+from outerloop.views import ledger, text
+from outerloop.views import status as views
+
+RECENT_SECONDS = 86400
+RECENT_RUNS = 10
+
+
+def read_runs(world: World, ids: list[str]) -> tuple[list[Run], dict[str, str]]:
+    """The runs, oldest first, and what is wrong with each that cannot be read."""
+    runs: list[Run] = []
+    damaged = {}
+    for id in ids:
+        try:
+            runs += filter(None, [world.journal(id).read(trust_cache=False)])
+        except Unreadable as error:
+            damaged[id] = str(error) + ("" if error.newer else f". `{command_line(world, 'cancel', id)}` ends the run.")
+    return sorted(runs, key=lambda run: run.started_at), damaged
+
+
+def _shown_ids(world: World, everything: bool) -> list[str]:
+    if everything:
+        return all_ids(world.root)
+    ended = []
+    for id in listing(world.root.runs):
+        with suppress(FileNotFoundError):
+            ended.append((world.root.run(id).packed.stat().st_mtime, id))
+    recent = [id for at, id in sorted(ended)[-RECENT_RUNS:] if at > world.now() - RECENT_SECONDS]
+    return sorted({*listing(world.root.live), *recent})
+
+
+def last_tick(world: World) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads(world.root.last_tick.read_bytes()))
+    return {}
+
+
+def _queue(world: World, runs: list[Run]) -> Queue | None:
+    busy = [run for run in runs if any(job.plan.batch for job in run.open_jobs)]
+    return observe.poll(world, busy[0].start.compute, []).queue if busy else None
+
+
+def _overview(world: World, everything: bool) -> str:
+    runs, damaged = read_runs(world, _shown_ids(world, everything))
+    tick, queue = last_tick(world), _queue(world, runs)
+    parts = [
+        text.table(views.HEADER, [views.row(run, queue) for run in runs])
+        if runs
+        else "No runs. `outerloop run TARGET` starts one."
+    ]
+    needs = {run.id: need for run in runs if (need := views.needs(run))} | tick.get("problems", {}) | damaged
+    sections = {"Needs you": needs, "Idle": tick.get("idle", {})}
+    parts += [
+        f"{title}:\n" + "\n".join(f"  {name}: {text.line(why, 600)}" for name, why in items.items())
+        for title, items in sections.items()
+        if items
+    ]
+    footer = [
+        f"Last tick: {text.span(world.now() - world.root.last_tick.stat().st_mtime)} ago."
+        if tick
+        else "No tick has run; `outerloop schedule` sets one up."
+    ]
+    footer += ["New runs are paused; `outerloop resume` lifts that."] if world.root.paused.exists() else []
+    return "\n\n".join([*parts, " ".join(footer)])
+
+
+def _one(world: World, id: str) -> Run:
+    runs, damaged = read_runs(world, [id])
+    if not runs:
+        raise Unreadable(damaged.get(id, f"run {id} has no events"), 1)
+    return runs[0]
+
+
+@click.command(epilog="Examples: outerloop status; outerloop status r7k2 --watch")
+@run_argument(required=False)
+@click.option("--all", "everything", is_flag=True, help="Every run ever, not only live and recent ones.")
+@click.option("--watch", is_flag=True, help="Keep the view up to date, until Ctrl-C.")
+@json_option
+@with_world
+def status(world: World, prefix: str | None, everything: bool, watch: bool, as_json: bool) -> None:
+    """Show what each run is doing, what it waits for, what it has spent, and what needs a person."""
+    id = run_id(world, prefix) if prefix is not None else None
+
+    def view() -> str:
+        run = _one(world, id) if id else None
+        return views.detail(world.root, run, _queue(world, [run])) if run else _overview(world, everything)
+
+    if as_json and id:
+        emit(views.as_json(world.root, _one(world, id)))
+    elif as_json:
+        runs, damaged = read_runs(world, _shown_ids(world, everything))
+        tick = last_tick(world)
+        emit(
+            {
+                "runs": [views.as_json(world.root, run) for run in runs],
+                "last_tick": tick.get("at"),
+                "idle": tick.get("idle", {}),
+                "problems": tick.get("problems", {}) | damaged,
+                "paused": world.root.paused.exists(),
+            }
+        )
+    elif watch:
+        from outerloop.cli.watch import keep_showing  # rich is slow to import.
+
+        keep_showing(world, view, id)
+    else:
+        print(view())
+
+
+@click.command(epilog="Examples: outerloop history --sort val_loss; outerloop history r7k2 --csv > tasks.csv")
+@run_argument(required=False)
+@click.option("--sort", metavar="METRIC", help="Best first for the benchmark's metric, else lowest; -METRIC turns it.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
+@json_option
+@with_world
+def history(world: World, prefix: str | None, sort: str | None, as_csv: bool, as_json: bool) -> None:
+    """Show the launches and tasks of a run, by default the newest."""
+    run = world.journal(run_id(world, prefix)).state
+    found = ledger.history(run, _queue(world, [run]))
+    if as_json:
+        emit(found)
+    else:
+        print(ledger.as_csv(run, found, sort) if as_csv else ledger.as_table(run, found, sort) + "\n", end="")
+
+
+def _log_names(world: World, run: Run, launch: str | None, index: int | None) -> list[str]:
+    if launch and (run.launch(launch) or launch != "gate"):
+        batch = requests.find_launch(run, launch)
+        return [
+            ledger.log_name(run, batch, it) for it in ([index] if index is not None else range(len(batch.plan.params)))
+        ]
+    names = log_names(world.root.run(run.id))
+    if launch:
+        keys = [key for batch in run.batches.values() if batch.trial for key in batch.jobs]
+        return [
+            name
+            for key in keys
+            for name in names
+            if name.startswith(f"{key}/") and index in (None, int(name[len(key) + 1 : -4]))
+        ]
+    kernel = [name for name in names if name.startswith(("wake", "leg", "here")) and not name.startswith("legs/")]
+    return [f"legs/{leg.lease.epoch}.log" for leg in run.legs] + kernel
+
+
+@click.command(epilog="Examples: outerloop logs r7k2; outerloop logs r7k2 sweep-1 3 --follow; outerloop logs r7k2 gate")
+@run_argument()
+@click.argument("launch", required=False)
+@click.argument("index", required=False, type=int)
+@click.option("--follow", "-f", is_flag=True, help="Keep printing, until the launch or the run is over.")
+@with_world
+def logs(world: World, prefix: str, launch: str | None, index: int | None, follow: bool) -> None:
+    """Show a run's transcripts and wake logs; or the output of LAUNCH, of one of its tasks, or of the `gate`."""
+    journal = world.journal(run_id(world, prefix))
+    printed: dict[str, int] = {}
+    last = None
+    with suppress(KeyboardInterrupt):
+        while True:
+            run = journal.refresh()
+            for name in _log_names(world, run, launch, index):
+                if file := open_log(world.root.run(run.id), name):
+                    with file:
+                        file.seek(printed.get(name, 0))
+                        data = file.read()
+                    if data and name != last and (index is None or launch == "gate"):
+                        print(f"==> {name} <==")
+                    if data:
+                        print(plain(data.decode(errors="replace")), end="", flush=True)
+                        printed[name], last = printed.get(name, 0) + len(data), name
+            batch = run.launch(launch or "")
+            if not follow or run.wrapped or (batch and batch.closed_at):
+                break
+            world.sleep(0.5)
+    if not printed:
+        say("Nothing has been logged yet.")
+
+
+@click.command(epilog="Example: outerloop events r7k2 | jq .type")
+@run_argument()
+@with_world
+def events(world: World, prefix: str) -> None:
+    """Print a run's journal, one event a line, as JSON."""
+    for number, raw in enumerate(world.journal(run_id(world, prefix)).decisions(), 1):
+        try:
+            decision = json.loads(raw)
+            lines = [json.dumps({"decision": number, "at": decision["at"]} | event) for event in decision["events"]]
+        except (ValueError, LookupError, TypeError):
+            lines = [json.dumps({"decision": number, "type": "damaged"})]
+        print("\n".join(lines))

@@ -1,0 +1,85 @@
+"""The operator's commands. Each one's module is imported only when it is called, so `--help` is quick."""
+
+import json
+import sys
+from importlib import import_module
+
+import click
+
+import outerloop
+from outerloop.common.errors import Failure
+
+# section: {command: (module, summary)}
+COMMANDS = {
+    "Set up": {
+        "demo": ("demo", "Run the whole loop on a bundled target, with no key and no network."),
+        "check": ("setup", "Validate a contract, and show what its gate costs."),
+    },
+    "Start": {
+        "run": ("start", "Start a run on a target."),
+        "compare": ("start", "Put two refs through the gate."),
+        "verify": ("start", "Measure a run's claim again, on fresh seeds."),
+    },
+    "Look": {
+        "status": ("look", "Show what each run is doing, and what needs a person."),
+        "history": ("look", "Show a run's launches and tasks."),
+        "logs": ("look", "Show a run's transcripts, or a task's output."),
+        "events": ("look", "Print a run's journal."),
+    },
+    "Steer": {
+        "message": ("steer", "Tell a run's agent something."),
+        "cancel": ("steer", "End a run and its jobs."),
+        "pause": ("steer", "Start no new runs."),
+        "resume": ("steer", "Start new runs again."),
+        "pr": ("pulls", "Read and act on the PRs of local targets."),
+        "gc": ("steer", "Remove old workspaces and unused caches."),
+    },
+    "Keep going": {
+        "tick": ("steer", "Sweep once over all runs; this is what cron calls."),
+        "wake": ("wake", "Do what is due for one run; this is what a wake job calls."),
+    },
+}
+_MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _MODULES:
+            return None
+        command: click.Command = getattr(import_module(f"outerloop.cli.{_MODULES[name]}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(8), summary) for name, (_, summary) in section.items()])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option("--root", metavar="DIR", help="The state root. Default: $OUTERLOOP_ROOT, else ~/.local/share/outerloop.")
+@click.version_option(outerloop.__version__, prog_name="outerloop")
+@click.pass_context
+def cli(ctx: click.Context, root: str | None) -> None:
+    """Autonomous research runs: an agent experiments on your cluster, and a measured gain becomes a PR.
+
+    New here? Try `outerloop demo`, then `outerloop init`.
+    """
+    ctx.meta["root"] = root
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):  # cron gives a C locale.
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    try:
+        cli(prog_name="outerloop")
+    except (Failure, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError):
+            message = f"{error.filename or 'a write'}: {error.strerror}. Check the permissions and the free space."
+        print(f"error: {message}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print(json.dumps({"error": message}))
+        sys.exit(error.exit_code if isinstance(error, Failure) else 1)

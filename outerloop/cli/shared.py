@@ -1,0 +1,75 @@
+"""What the commands share."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from outerloop.common.errors import Refused
+from outerloop.kernel.world import World
+from outerloop.store.paths import Root, listing
+from outerloop.store.runs import all_ids, resolve
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+root_option = click.option("--root", metavar="DIR", help="The state root.")
+
+
+def given_root(root: str | None) -> str | None:
+    """`--root` may stand before the command or after it."""
+    return root or click.get_current_context().meta.get("root")
+
+
+def with_world(command: Callable[..., None]) -> Callable[..., None]:
+    @root_option
+    @wraps(command)
+    def wrapper(root: str | None, **options: Any) -> None:
+        command(World(Root.find(given_root(root))), **options)
+
+    return wrapper
+
+
+def run_argument(required: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def complete(ctx: click.Context, _: object, prefix: str) -> list[str]:
+        root = Root.find(ctx.params.get("root") or ctx.find_root().params.get("root"))
+        return [id for id in all_ids(root) if id.startswith(prefix)]
+
+    return click.argument("prefix", metavar="RUN" if required else "[RUN]", required=required, shell_complete=complete)
+
+
+def run_id(world: World, prefix: str | None) -> str:
+    """The run that a unique prefix names; with none, the newest."""
+    root = world.root
+    if (
+        prefix
+        and "/" not in prefix
+        and prefix[0] != "."
+        and ((root.live / prefix).is_dir() or root.run(prefix).packed.exists())
+    ):
+        return prefix
+    if prefix is not None:
+        return resolve(prefix, all_ids(root))
+    live = {id: root.live / id / "00000001" for id in listing(root.live)}
+    files = live or {id: root.run(id).packed for id in all_ids(root)}
+    if not files:
+        raise Refused(f"there are no runs in {root.path}. Start one with `outerloop run TARGET`.")
+    return max(files, key=lambda id: os.path.getmtime(files[id]) if files[id].exists() else 0)
+
+
+def say(text: str) -> None:
+    """Progress and notices, which must not mix with the result."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def emit(document: object) -> None:
+    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+
+
+def command_line(world: World, *words: str) -> str:
+    """A command to suggest, which works as it stands."""
+    root = [] if world.root == Root.find(None) else ["--root", str(world.root.path)]
+    return shlex.join(["outerloop", *words, *root])

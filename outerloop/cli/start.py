@@ -1,0 +1,107 @@
+"""Commands that start something."""
+
+import sys
+
+import click
+
+from outerloop.cli.follow import follow, how_to_follow
+from outerloop.cli.shared import emit, json_option, run_argument, run_id, say, with_world
+from outerloop.common.errors import Failure
+from outerloop.core.measurements import measurements
+from outerloop.core.verdict import Pair
+from outerloop.kernel import measuring, starting
+from outerloop.kernel.driver import QUICK, Driver
+from outerloop.kernel.world import World
+from outerloop.store.runs import RunJournal
+from outerloop.views import status, text
+
+NOT_CREDITED = 3
+
+benchmark_option = click.option("--benchmark", metavar="NAME", help="Default: the contract's first.")
+base_option = click.option("--base", metavar="BRANCH", help="Default: the target's default branch.")
+wait_option = click.option("--wait", is_flag=True, help="Follow it until it ends or rests on an open PR.")
+
+
+def notify(source: starting.Source) -> None:
+    for notice in source.notices:
+        say(f"notice: {notice}")
+
+
+@click.command(epilog='Example: outerloop run acme/speedrun --idea "try a cosine schedule" --wait')
+@click.argument("target")
+@benchmark_option
+@base_option
+@click.option("--idea", default="", metavar="TEXT", help="What the agent should try first.")
+@wait_option
+@json_option
+@with_world
+def run(
+    world: World, target: str, benchmark: str | None, base: str | None, idea: str, wait: bool, as_json: bool
+) -> None:
+    """Start a run on TARGET: owner/repo, its GitHub URL, or the path of a git repository."""
+    source = starting.open_target(world, target, base)
+    started = starting.plan_run(world, source, benchmark).model_copy(update={"idea": idea})
+    notify(source)
+    journal = starting.start(world, started, "operator")
+    say(f"Started run {started.id}: {started.benchmark} on {source.target} at {source.base[:10]}")
+    state = follow(world, journal) if wait else Driver(world, journal, QUICK).drive()
+    if as_json:
+        emit(status.as_json(world.root, state))
+    elif wait:
+        print(status.detail(world.root, state))
+    else:
+        print(state.id)
+        say(how_to_follow(world, state.id))
+    if state.end and state.end.outcome == "failed":
+        sys.exit(1)
+
+
+@click.command(epilog="Example: outerloop compare . main my-branch")
+@click.argument("target")
+@click.argument("base")
+@click.argument("candidate")
+@benchmark_option
+@json_option
+@with_world
+def compare(world: World, target: str, base: str, candidate: str, benchmark: str | None, as_json: bool) -> None:
+    """Put CANDIDATE through the gate against BASE. With the same ref twice, report the benchmark's noise.
+
+    The contract is BASE's. Exits 3 where the gain is not credited.
+    """
+    source, commit = measuring.open_refs(world, target, base, candidate)
+    journal = measuring.compare(world, source, commit, benchmark)
+    notify(source)
+    _give_verdict(world, journal, as_json)
+
+
+@click.command(epilog="Example: outerloop verify r7k2")
+@run_argument()
+@json_option
+@with_world
+def verify(world: World, prefix: str, as_json: bool) -> None:
+    """Measure a run's claim again, on fresh seeds. Exits 3 where it is not credited this time."""
+    _give_verdict(world, measuring.verify(world, world.journal(run_id(world, prefix)).state), as_json)
+
+
+def _give_verdict(world: World, journal: RunJournal, as_json: bool) -> None:
+    run = follow(world, journal)
+    trial = run.trials[-1]
+    if not trial.verdict:
+        raise Failure(f"there is no verdict: {run.end.reason if run.end else trial.void}")
+    result, lines = status.verdict_json(trial.verdict) | {"run": run.id}, [status.summary(run, trial.verdict)]
+    lines += [trial.verdict.excerpt] if trial.verdict.excerpt else []
+    lines += [f"{finding.severity}: {finding.text}" for _, finding in trial.findings]
+    if trial.plan.test == "score" and trial.verdict.gain is not None:
+        benchmark, digits = run.benchmark, run.benchmark.display_digits
+        pairs = [Pair(it.base[benchmark.metric], it.candidate[benchmark.metric]) for it in measurements(run, trial)]
+        noise = measuring.noise(benchmark, pairs)
+        result |= {"noise": noise._asdict()}
+        between, within, paired, unpaired = (text.number(value, digits) for value in noise)
+        lines = [
+            f"{benchmark.metric} is {text.number(trial.verdict.base, digits)} over {len(pairs)} pairs of one tree.",
+            f"Noise (standard deviation): {between} between pairs, {within} within a pair.",
+            f"The smallest gain that the gate would detect 9 times in 10 is about {paired}, "
+            f"or {unpaired} for an edit that changes how the seed is used.",
+        ]
+    emit(result) if as_json else print("\n".join(lines))
+    sys.exit(0 if trial.verdict.credited else NOT_CREDITED)

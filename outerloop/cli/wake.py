@@ -1,0 +1,20 @@
+"""`wake` stands alone, since its imports are most of the time between a sweep's end and the agent's next word."""
+
+import click
+
+from outerloop.cli.shared import given_root, root_option, run_argument, run_id
+from outerloop.kernel import steering
+from outerloop.kernel.world import World
+from outerloop.store.paths import Root
+
+
+@click.command(epilog="Example: outerloop wake r7k2")
+@run_argument()
+@root_option
+@click.option("--job", hidden=True)
+def wake(prefix: str, root: str | None, job: str | None) -> None:
+    """Do what is due for one run, and host its leg in this process if one is due. Harmless at any time."""
+    world = World(Root.find(given_root(root)), job)
+    run = steering.wake(world, run_id(world, prefix))
+    for area, trouble in run.troubles.items():
+        print(f"{area} trouble: {trouble.reason}")

@@ -1,0 +1,49 @@
+"""`status --watch`."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.text import Text
+
+from outerloop.cli.follow import batch_title, console
+from outerloop.cli.look import read_runs
+from outerloop.kernel import observe
+from outerloop.kernel.world import World
+from outerloop.store.paths import listing
+from outerloop.views import ledger
+
+
+def keep_showing(world: World, view: Callable[[], str], id: str | None) -> None:
+    """Redraw on a terminal; in a pipe, print each change. Watching one run ends when the run does."""
+    shown = ""
+    with suppress(KeyboardInterrupt), Live(console=console(), auto_refresh=False) as live:
+        while True:
+            over, now = bool(id and world.journal(id).state.end), view()
+            if sys.stdout.isatty():
+                live.update(Group(Text(now), _bars(world, id)), refresh=True)
+            elif (
+                now.rpartition("Last tick")[0] != shown.rpartition("Last tick")[0] or (id and now != shown) or not shown
+            ):
+                print(now + "\n", flush=True)
+            shown = now
+            if over:
+                return
+            world.sleep(max(1, world.compute(world.settings.compute.kind).poll_seconds))
+
+
+def _bars(world: World, id: str | None) -> Progress:
+    progress = Progress(TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    runs = [run for run in read_runs(world, [id] if id else listing(world.root.live)[:50])[0] if run.open_jobs]
+    queue = observe.poll(world, runs[0].start.compute, []).queue if runs else None
+    for run in runs:
+        for batch in (batch for batch in run.batches.values() if batch.closed_at is None):
+            progress.add_task(
+                f"{run.id} {batch_title(batch)}",
+                total=len(batch.plan.params),
+                completed=ledger.done(run, batch, queue),
+            )
+    return progress

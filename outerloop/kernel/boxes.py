@@ -1,0 +1,89 @@
+"""From the settings to a sandbox."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from outerloop.common.errors import Refused
+from outerloop.kernel.world import World
+from outerloop.sandbox import process
+from outerloop.sandbox.box import Box, python_mounts
+from outerloop.spec.contract import Contract
+from outerloop.spec.settings import SandboxKind
+
+# They could not sign a request anyway, since munge's socket is outside.
+_SLURM_CLIENTS = [f"/usr/bin/{name}" for name in ("sbatch", "srun", "salloc", "scancel", "scontrol", "squeue")]
+_FIXES = {
+    "bubblewrap": "Install bubblewrap, on a host that allows user namespaces.",
+    "apptainer": "Check sandbox.image and sandbox.binary.",
+}
+
+
+def mount_variable(name: str) -> str:
+    return "OUTERLOOP_MOUNT_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+
+
+def visible_mounts(world: World, contract: Contract | None, holdouts: Sequence[str] = ()) -> dict[str, str]:
+    """A mount is a holdout if the settings say so, or if any scorer names it."""
+    scorers = [it.scorer for it in contract.benchmarks if it.scorer] if contract else []
+    scored = {name for scorer in scorers for name in scorer.mounts}
+    mounts = world.settings.sandbox.mounts.items()
+    return {name: it.path for name, it in mounts if name in holdouts or not (it.holdout or name in scored)}
+
+
+def make_box(
+    world: World,
+    chosen: SandboxKind,
+    contract: Contract | None,
+    *,
+    gpus: bool = False,
+    holdouts: Sequence[str] = (),
+) -> Box:
+    """`chosen` is what `auto` came to when the run started. A node where it fails never falls back to less."""
+    settings, visible = world.settings.sandbox, visible_mounts(world, contract, holdouts)
+    unseen = [mount.path for mount in settings.mounts.values() if mount.path not in visible.values()]
+    return Box(
+        kind=chosen if settings.kind == "auto" else settings.kind,
+        image=settings.image,
+        binary=settings.binary,
+        network=settings.network,
+        gpus=gpus,
+        mounts=[*python_mounts(), *visible.values()],
+        hidden=[str(world.root.path), *world.settings.secret_files, *unseen, *_SLURM_CLIENTS],
+        env=settings.env | {mount_variable(name): path for name, path in visible.items()},
+    )
+
+
+def choose_sandbox(world: World, contract: Contract | None, trusted: bool) -> tuple[SandboxKind, str | None]:
+    """The sandbox that works here, and a notice if that is none. Only `trusted` code may go without, unasked."""
+    settings = world.settings.sandbox
+    _check_mounts(world, contract)
+    if settings.kind == "none":
+        return "none", None
+    kind: SandboxKind = ("apptainer" if settings.image else "bubblewrap") if settings.kind == "auto" else settings.kind
+    problem = process.problem(make_box(world, kind, contract))
+    if not problem:
+        return kind, None
+    if trusted and settings.kind == "auto" and not settings.image:
+        return "none", f"no sandbox works here ({problem}), so the target's code runs unconfined"
+    raise Refused(
+        f"the {kind} sandbox cannot start: {problem}. {_FIXES[kind]} To give the agent and its code your whole "
+        f"account instead, set `sandbox: {{kind: none}}` in {world.root.settings}."
+    )
+
+
+def _check_mounts(world: World, contract: Contract | None) -> None:
+    mounts = world.settings.sandbox.mounts
+    for benchmark in contract.benchmarks if contract else []:
+        for name in benchmark.scorer.mounts if benchmark.scorer else []:
+            if name not in mounts:
+                raise Refused(f"the scorer of {benchmark.name} needs the mount {name!r}. Add it to sandbox.mounts.")
+    visible = visible_mounts(world, contract)
+    for name, mount in mounts.items():
+        if not os.path.exists(mount.path):
+            raise Refused(f"the mount {name!r} is {mount.path}, which does not exist. Fix sandbox.mounts.")
+        if name not in visible and any(
+            Path(it).resolve().is_relative_to(Path(mount.path).resolve()) for it in visible.values()
+        ):
+            raise Refused(f"another mount shows the holdout {name!r}, or part of it. Give it a folder of its own.")

@@ -1,0 +1,72 @@
+"""Take back disk space and stray jobs. No chore removes a journal, a report or a pinned commit."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from outerloop.common.files import remove_tree
+from outerloop.core.seen import Queue
+from outerloop.kernel.world import World
+from outerloop.repo.git import GitError
+from outerloop.repo.mirror import Mirror
+from outerloop.store.paths import TargetPaths, listing
+from outerloop.store.runs import discard
+
+# A mirror is tidied when it has this many loose pins.
+UNTIDY_PINS = 50
+
+
+def sweep(world: World, deadline: float, thorough: bool = False) -> int:
+    """Work until the deadline, and say how many files went. The next sweep goes on from there."""
+    root, oldest = world.root, world.now() - world.settings.storage.keep_days * 86400
+    targets = [TargetPaths(root.targets / name) for name in listing(root.targets)]
+    for folder in _older(root.expiring, oldest):
+        discard(root, folder)
+    if seeds := [seed for target in targets for seed in _older(target.seeds, oldest)]:
+        wanted = {root.run(id).seed.resolve() for id in listing(root.live)}
+        for seed in set(seeds) - wanted:
+            discard(root, seed)
+    removed = _empty(world, root.trash, deadline)
+    for target in targets:
+        if world.now() < deadline and len(listing(target.mirror / "refs" / "pins")) >= (1 if thorough else UNTIDY_PINS):
+            with suppress(GitError):  # Another process is tidying it.
+                Mirror(target.mirror).tidy()
+    return removed
+
+
+def _older(folder: Path, oldest: float) -> Iterator[Path]:
+    for name in listing(folder):
+        with suppress(FileNotFoundError):
+            if (folder / name).stat().st_mtime <= oldest:
+                yield folder / name
+
+
+def _empty(world: World, trash: Path, deadline: float) -> int:
+    removed = 0
+    for name in listing(trash):
+        for folder, _, files in os.walk(trash / name, topdown=False):
+            for file in files:
+                if world.now() > deadline:
+                    return removed
+                with suppress(OSError):
+                    os.unlink(os.path.join(folder, file))
+                    removed += 1
+            with suppress(OSError):
+                os.rmdir(folder)
+        with suppress(OSError):
+            (trash / name).unlink()
+        remove_tree(trash / name)  # What is left is read-only folders and links to folders.
+    return removed
+
+
+def cancel_strays(world: World, kind: str, queue: Queue | None, live: Collection[str]) -> None:
+    """A held twin can outlive its run, if the process that submitted it died at just that moment."""
+    for id, jobs in queue.runs.items() if queue else ():
+        held = (
+            [ref for ref, tasks in jobs.items() if any(it.hindrance == "held" for it in tasks.values())]
+            if id not in live
+            else []
+        )
+        for ref in held if held and world.root.run(id).packed.exists() else ():
+            world.compute(kind).cancel(ref.id)

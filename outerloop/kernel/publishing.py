@@ -1,0 +1,119 @@
+"""The effects on a PR. Each looks at the forge first, so that repeating it changes nothing."""
+
+from contextlib import suppress
+from typing import Literal
+
+from outerloop.common.errors import Refused, Unavailable
+from outerloop.core import budget, requests
+from outerloop.core import events as ev
+from outerloop.core.records import Note, Sealed
+from outerloop.core.rules import review
+from outerloop.core.state import Run, Trial
+from outerloop.kernel import observe
+from outerloop.kernel.world import World
+from outerloop.repo.mirror import Behind
+from outerloop.store.runs import RunJournal
+from outerloop.views import documents
+
+# How long an ended run keeps trying to reach a forge that may be gone for good.
+PATIENCE_SECONDS = 7 * 86400
+
+
+def publish(world: World, journal: RunJournal, number: int) -> list[ev.Event]:
+    run = _catch_up(world, journal)
+    if not _is_open(run):
+        return []
+    trial, forge, mirror = (
+        run.trials[number - 1],
+        world.forge(run.start.target),
+        world.mirror(run.start.target),
+    )
+    commit = trial.plan.sealed.commit
+    # A merge with a newer base is pushed only where the kernel is to merge it: it resets people's approvals.
+    pushes = trial.plan.purpose == "submit" or (trial.credited and run.contract.merge == "auto")
+    if mirror.fetch(forge, run.branch) != commit:
+        if not all(mirror.holds(commit, required) for required in run.required):
+            return _withheld(trial, "the benchmark's definition or the PR's branch changed while it was measured")
+        try:
+            if pushes:
+                mirror.push(forge, commit, run.branch)
+        except Behind:
+            if not run.pull:
+                raise
+            return _withheld(trial, "a person pushed to the PR's branch while it was measured")
+    body = world.secrets.redact(documents.pull_body(world.root, run, trial))
+    title, draft = documents.pull_title(run, trial), review.is_draft(run, trial)
+    pull = forge.publish(run.branch, run.start.base_branch, title, body, draft)
+    head = run.pull.head if run.pull and not pushes else commit  # GitHub may still show the one before.
+    events: list[ev.Event] = [ev.Published(trial=number, pull=pull.model_copy(update={"head": head}), body=body)]
+    if trial.findings and not trial.clean and not journal.refresh().end:
+        events.append(ev.Noted(note=Note(kind="findings", ref=str(number))))
+    return events
+
+
+def _catch_up(world: World, journal: RunJournal) -> Run:
+    """Record what has become of the base and the PR since anyone last looked."""
+    run = journal.state
+    tip = observe.tip(world, run)
+    pull = world.forge(run.start.target).find(run.branch) if run.pull else None
+    journal.transact(lambda run: [] if run.end else review.base_events(run, tip))
+    journal.transact(lambda run: review.pull_events(run, pull) if pull and not run.end else [])
+    return journal.state
+
+
+def _is_open(run: Run) -> bool:
+    return not run.end and (not run.pull or run.pull.state == "open")
+
+
+def _withheld(trial: Trial, reason: str) -> list[ev.Event]:
+    text = f"Your submit was credited but not published: {reason}. Run `outerloop sync`, and submit again."
+    told = [ev.Noted(note=Note(kind="kernel", text=text))] if trial.plan.purpose == "submit" else []
+    return [ev.Withheld(trial=trial.number, reason=reason), *told]
+
+
+def post(world: World, run: Run, key: str) -> list[ev.Event]:
+    queued = run.posts[key]
+    try:
+        world.forge(run.start.target).post(queued.number, key, queued.text, queued.reply_to)
+    except (Refused, Unavailable) as error:
+        return [ev.Posted(key=key, refusal=final(world, run, error))]
+    return [ev.Posted(key=key)]
+
+
+def final(world: World, run: Run, error: Refused | Unavailable) -> str:
+    """The reason to give up for good. Raises the error where it is worth trying again."""
+    if isinstance(error, Unavailable) and world.now() - (run.ended_at or world.now()) < PATIENCE_SECONDS:
+        raise error
+    return str(error)
+
+
+def rebase(world: World, journal: RunJournal) -> None:
+    run = _catch_up(world, journal)
+    if not (_is_open(run) and run.pull and run.claim and run.pull.head in review.own_heads(run)):
+        return
+    mirror, head, base = world.mirror(run.start.target), run.pull.head, run.bases[-1]
+    events: list[ev.Event] = [ev.Conflicted(base=base)]
+    if tree := mirror.merged_tree(head, base):
+        commit = mirror.commit(tree, {}, [head, base], f"Merge {run.start.base_branch} at {base[:10]}", run.start.bot)
+        with suppress(Refused):  # The budget cannot measure the benchmark as the new base defines it.
+            benchmarks = requests.on_trial(run, mirror.changed(base, commit))
+            # A gain on another definition of the benchmark is no claim at all, so it must be shown afresh.
+            same = benchmarks[0].definition == run.claim.plan.benchmarks[0].definition
+            sealed, checks = Sealed(commit=commit, tree=tree, base=base), run.contract.checks
+            test: Literal["gain", "no-loss"] = "no-loss" if same else "gain"
+            events = [ev.Submitted(purpose="remeasure", test=test, sealed=sealed, checks=checks, benchmarks=benchmarks)]
+    elif budget.submits_left(run) and not any(note.ref == head and note.kind == "kernel" for note in run.notes):
+        text = "Your PR conflicts with the new base. Run `outerloop sync`, resolve the conflict, and submit again."
+        events.append(ev.Noted(note=Note(kind="kernel", ref=head, text=text)))
+    journal.transact(lambda run: events if review.at_rest(run) else [])
+
+
+def merge(world: World, journal: RunJournal, head: str) -> list[ev.Event]:
+    run, forge = _catch_up(world, journal), world.forge(journal.state.start.target)
+    if not (_is_open(run) and run.pull):
+        return []
+    view = forge.view(run.pull.number)
+    if not review.at_rest(journal.refresh()) or review.why_not_merge(journal.state, view, world.now()):
+        return []
+    forge.merge(run.pull.number, head)
+    return [ev.PullChanged(pull=run.pull.model_copy(update={"state": "merged"}))]

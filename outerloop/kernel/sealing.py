@@ -1,0 +1,60 @@
+"""Seal a run's workspace into one commit of the kernel's repository."""
+
+from collections.abc import Collection
+
+from outerloop.common.errors import Refused
+from outerloop.common.markdown import defuse
+from outerloop.core import requests
+from outerloop.core.records import Sealed
+from outerloop.core.state import Run
+from outerloop.kernel.world import World
+from outerloop.repo.seal import read_edits
+
+MEMORY_FILE = "AGENT_MEMORY.md"
+
+
+def merged_base(run: Run, ancestors: Collection[str]) -> str:
+    """The newest base that the agent says it has merged.
+
+    The claim needs no trust: the tree is scope-checked and measured against whichever base it names.
+    """
+    return next((base for base in reversed(run.bases) if base in ancestors), run.start.base)
+
+
+def seal(world: World, run: Run, message: str, ancestors: Collection[str]) -> tuple[Sealed, list[str]]:
+    """The commit, and the paths that it changes. Raises `Refused` for a tree that is out of scope."""
+    mirror, base = world.mirror(run.start.target), merged_base(run, ancestors)
+    edits = read_edits(mirror, base, world.root.run(run.id).workspace, world.secrets)
+    if run.start.line:
+        edits.pop(MEMORY_FILE, None)
+    head = run.pull.head if run.pull else None
+    pushed = [commit for commit in run.required if commit in run.heads]
+    if pushed:
+        mirror.fetch_commit(world.forge(run.start.target), pushed[-1])
+    else:
+        requests.check_scope(run, list(edits))
+    parents = [base] if not head else [head] if mirror.holds(head, base) else [head, base]
+    commit = mirror.commit(mirror.tree(base), edits, parents, world.secrets.redact(defuse(message)), run.start.bot)
+    if pushed:  # What a person put on the branch is not the agent's edit.
+        requests.check_scope(run, sorted(set(edits) & set(mirror.changed(pushed[-1], commit))))
+    return Sealed(commit=commit, tree=mirror.tree(commit), base=base), list(edits)
+
+
+def check_synced(run: Run, ancestors: Collection[str]) -> None:
+    if any(commit not in ancestors for commit in run.required):
+        raise Refused(
+            "the PR's branch or the benchmark has changed since your workspace was made. Run `outerloop sync` first."
+        )
+
+
+def snapshot(world: World, run: Run) -> str:
+    """The workspace as the run left it, as far as it is in scope. A research line goes on from this."""
+    mirror, workspace = world.mirror(run.start.target), world.root.run(run.id).workspace
+    sealed = [it.plan.sealed.base for it in run.launches] + [it.plan.sealed.base for it in run.trials]
+    base = merged_base(run, sealed)
+    edits = read_edits(mirror, base, workspace, world.secrets)
+    outside = set(run.contract.out_of_scope(list(edits))) - ({MEMORY_FILE} if run.start.line else set())
+    start = run.start.start or base
+    parents = [start] if mirror.holds(start, base) else [start, base]
+    kept = {path: blob for path, blob in edits.items() if path not in outside}
+    return mirror.commit(mirror.tree(base), kept, parents, f"The workspace of {run.id} at its end", run.start.bot)

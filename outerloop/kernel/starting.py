@@ -1,0 +1,205 @@
+"""Start a run. Everything that can be wrong with it is found out before anything is recorded."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from outerloop.agents.kinds import make_agent
+from outerloop.common.errors import Refused, Unavailable
+from outerloop.common.files import MIB, sibling
+from outerloop.core import budget
+from outerloop.core import events as ev
+from outerloop.core.rules import review
+from outerloop.core.target import Admitted, Origin, Standing, Target, admit
+from outerloop.kernel.boxes import choose_sandbox
+from outerloop.kernel.world import World
+from outerloop.spec.contract import CONTRACT_FILE, Benchmark, Contract
+from outerloop.spec.load import choose_benchmark, load_contract
+from outerloop.spec.reading import MAX_BYTES
+from outerloop.store.journal import Unreadable
+from outerloop.store.runs import RunJournal, new_id
+
+MAX_IDEA = 20_000
+# How long an admitted run may take to write its first event before its place is given away.
+BIRTH_SECONDS = 600
+
+
+@dataclass
+class Source:
+    """A target at one commit, with the contract that it has there."""
+
+    target: str
+    branch: str
+    base: str
+    contract: Contract
+    notices: list[str] = field(default_factory=list)
+
+
+def canonical(world: World, name: str) -> str:
+    """`owner/repo`, or an absolute path."""
+    path = Path(unquote(name.removeprefix("file://")) if name.startswith("file://") else name).expanduser()
+    if name and path.is_dir():
+        path = path.resolve().parent if path.resolve().name == ".git" else path.resolve()
+        if not (path / ".git").exists() and not (path / "HEAD").is_file():
+            raise Refused(f"{path} is not the top of a git repository. Give the folder that holds .git.")
+        return str(path)
+    match = re.fullmatch(r"(?:https?://([^/]+)/|git@([^:]+):)?(\w[\w-]*/[\w.-]+?)(?:\.git)?/?", name)
+    if not match or not match[3].rpartition("/")[2].strip("."):
+        shown = re.sub(r"//[^/]*@", "//", name)
+        raise Refused(f"the target {shown!r} is neither a folder nor owner/repo. Check the path or the name.")
+    site = urlsplit(world.forge(match[3]).url).hostname
+    if (host := urlsplit(f"//{match[1] or match[2] or ''}").hostname) and host.removeprefix("www.") != site:
+        raise Refused(
+            f"the target is on {host}, and the settings point to {site}. Set github.api_url, or give a clone's path."
+        )
+    return match[3]
+
+
+def open_target(world: World, name: str, branch: str | None = None) -> Source:
+    target = canonical(world, name)
+    world.root.make()
+    mirror, forge = world.mirror(target), world.forge(target)
+    mirror.create()
+    try:
+        branch = branch or mirror.default_branch(forge)
+        base = branch and mirror.fetch(forge, branch)
+    except Unavailable as error:
+        raise Refused(f"{error}. Check the target's name, and your access to it.") from error
+    if not branch or not base:
+        where = f"the branch {branch}" if branch else "any default branch"
+        raise Refused(f"{target} has no commit on {where}. Name a branch with --base.")
+    return at_commit(world, target, branch, base)
+
+
+def at_commit(world: World, target: str, branch: str, base: str) -> Source:
+    raw = world.mirror(target).read(base, CONTRACT_FILE, MAX_BYTES)
+    if raw is None:
+        raise Refused(
+            f"{target} has no {CONTRACT_FILE} in {branch} at {base[:10]}. The contract is read from the commit: "
+            "draft one with `outerloop init --contract`, and commit it."
+        )
+    return Source(target, branch, base, *load_contract(CONTRACT_FILE, raw))
+
+
+def plan_run(world: World, source: Source, name: str | None, *, with_agent: bool = True) -> ev.Started:
+    """The first event of a run that this machine and these settings can carry out."""
+    settings, benchmark = world.settings, choose_benchmark(source.contract, name)
+    if budget.affordable(benchmark, source.contract.budgets) != benchmark:
+        source.notices.append("the budget cannot pay for the gate's first look, so one pair and the floor will decide")
+    _check_compute(world, benchmark)
+    agents = [settings.agent, *([settings.reviewing] if settings.lenses else [])] if with_agent else []
+    for agent in agents:
+        make_agent(agent).mounts()
+        if agent.kind == "tuner" and not benchmark.tune:
+            raise Refused(
+                f"the tuner needs a `tune` space, and {benchmark.name} has none. Add one, or choose another agent."
+            )
+        if agent.kind == "codex" and not agent.price:
+            source.notices.append("codex reports no cost, so usd_per_run holds only once `agent.price` is set")
+    sandbox, notice = choose_sandbox(world, source.contract, trusted=all(agent.kind == "tuner" for agent in agents))
+    source.notices += [notice] if notice else []
+    return ev.Started(
+        id=new_id(),
+        target=source.target,
+        kind="research" if with_agent else "measure",
+        base_branch=source.branch,
+        base=source.base,
+        contract=source.contract,
+        benchmark=benchmark.name,
+        bot=world.forge(source.target).identity(),
+        agent=settings.agent.kind,
+        compute=settings.compute.kind,
+        sandbox=sandbox,
+        panel=settings.lenses if with_agent else [],
+    )
+
+
+def _check_compute(world: World, benchmark: Benchmark) -> None:
+    compute = world.settings.compute
+    if compute.kind == "slurm":
+        if not shutil.which("sbatch"):
+            raise Refused("compute.kind is slurm, and sbatch is not on the PATH. Load Slurm, or set `kind: local`.")
+        return
+    from outerloop.compute.local import gpu_count  # as in `World.compute`
+
+    if benchmark.gpus > gpu_count(compute):
+        raise Refused(
+            f"{benchmark.name} needs {benchmark.gpus} GPUs, and this machine has {gpu_count(compute)}. "
+            f"Set compute.gpus, or `compute.kind: slurm`, in {world.root.settings}."
+        )
+
+
+def check_room(world: World) -> None:
+    if world.root.paused.exists():
+        raise Refused("new runs are paused. `outerloop resume` lifts that.")
+    free, least = shutil.disk_usage(world.root.path).free / MIB, world.settings.storage.min_free_mb
+    if free < least:
+        raise Refused(
+            f"{world.root.path} has {free:,.0f} MiB free, under storage.min_free_mb ({least:g}). Try `outerloop gc`."
+        )
+    probe = sibling(world.root.path / "probe")
+    try:  # A full quota shows only on a write.
+        with open(probe, "wb") as file:
+            file.write(bytes(MIB))
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise Refused(
+            f"cannot write in {world.root.path}: {error.strerror}. Free some space; try `outerloop gc`."
+        ) from error
+    finally:
+        probe.unlink(missing_ok=True)
+
+
+def admission(world: World, target: Target, contract: Contract, request: Admitted) -> Admitted:
+    """The one check for every way of starting. Raises `Refused` with the reason."""
+    check_room(world)
+    admissions = {it.event.run: it for it in (*target.recent, *target.slots.values())}
+    runs: dict[str, Standing] = {}
+    for id in {*admissions, *target.issues.get(request.issue or 0, [])}:
+        runs[id] = _standing(world, id)
+        newborn = id in admissions and world.now() - admissions[id].at < BIRTH_SECONDS
+        if runs[id] == "never-began" and newborn and not world.is_dead(admissions[id].event.holder):
+            runs[id] = "active"
+    return admit(target, request, contract.budgets, runs, world.now())
+
+
+def _standing(world: World, id: str) -> Standing:
+    if world.root.run(id).packed.exists() or world.root.run(id).damaged.exists():
+        return "over"
+    try:
+        run = world.journal(id).read()
+    except Unreadable:
+        return "active"  # It may still have jobs.
+    if not run:
+        return "never-began"
+    return "over" if run.end and run.wrapped else "resting" if run.end or review.at_rest(run) else "active"
+
+
+def enter(world: World, target: str, contract: Contract, request: Admitted) -> Admitted:
+    """Record the admission first, so that concurrent starts cannot pass a limit together."""
+    journal = world.target_journal(target)
+    while not journal.append([admitted := admission(world, journal.read() or Target(), contract, request)]):
+        pass
+    journal.save_cache()
+    return admitted
+
+
+def start(world: World, started: ev.Started, origin: Origin) -> RunJournal:
+    if len(started.idea) > MAX_IDEA:
+        raise Refused(f"the idea has {len(started.idea):,} characters, and the limit is {MAX_IDEA:,}. Shorten it.")
+    issue = started.issue.number if started.issue else None
+    request = Admitted(run=started.id, benchmark=started.benchmark, origin=origin, holder=world.me, issue=issue)
+    slot = enter(world, started.target, started.contract, request).slot
+    if choose_benchmark(started.contract, started.benchmark).lines:
+        line = f"agents/agent-{slot}"
+        head = world.mirror(started.target).fetch(world.forge(started.target), line)
+        # A replayed patch was applied to the base, so that run begins there; its end still joins the line.
+        started = started.model_copy(update={"line": line, "start": started.start or head})
+    claim = f"Run `{started.id}` has taken this up, on the benchmark `{started.benchmark}`. It will report here."
+    claims = [ev.PostQueued(key=f"{started.id}-claim", number=issue, text=claim)] if issue else []
+    journal = world.journal(started.id)
+    journal.append([started, *claims])
+    return journal

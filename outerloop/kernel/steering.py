@@ -1,0 +1,82 @@
+"""What an operator can do to a run."""
+
+import os
+import signal
+from contextlib import suppress
+
+from outerloop.common.errors import Refused
+from outerloop.common.files import write_whole
+from outerloop.core import events as ev
+from outerloop.core.records import Note
+from outerloop.core.state import Run
+from outerloop.kernel import chores, observe
+from outerloop.kernel.driver import QUICK, THOROUGH, WAKE, Driver
+from outerloop.kernel.world import World
+from outerloop.store.journal import Unreadable
+from outerloop.store.paths import listing
+from outerloop.store.runs import discard
+
+MAX_MESSAGE = 20_000
+CHORE_SECONDS = 30
+
+
+def wake(world: World, id: str) -> Run:
+    """Do whatever is due, legs included."""
+
+    def stop(*_: object) -> None:
+        world.stopping = True
+
+    signal.signal(signal.SIGTERM, stop)
+    run = Driver(world, world.journal(id), WAKE).drive()
+    if run.closed:
+        chores.sweep(world, world.now() + CHORE_SECONDS)
+    return run
+
+
+def message(world: World, id: str, text: str) -> Run:
+    if not text.strip() or len(text) > MAX_MESSAGE:
+        raise Refused(f"a message has 1 to {MAX_MESSAGE:,} characters, and this one has {len(text.strip()):,}.")
+
+    def note(run: Run) -> list[ev.Event]:
+        if run.end or run.start.kind == "measure":
+            raise Refused(f"run {id} has {'ended' if run.end else 'no agent'}, so nobody would read the message.")
+        return [ev.Noted(note=Note(kind="operator", text=text))]
+
+    journal = world.journal(id)
+    journal.transact(note)
+    return Driver(world, journal, QUICK).drive()
+
+
+def cancel(world: World, id: str, reason: str = "the operator cancelled it", wait: bool = True) -> Run | None:
+    """None for a run whose journal was damaged from its first event on."""
+    journal = world.journal(id)
+    try:
+        journal.read(trust_cache=False)
+    except Unreadable as damage:
+        if damage.newer or not journal.folder.exists():
+            raise
+        _set_aside(world, id, damage)
+        if not journal.read(trust_cache=False):
+            return None
+        reason += f", after its journal was damaged; what followed the damage is in {world.root.run(id).damaged}"
+    journal.transact(lambda run: [] if run.end else [ev.Ended(outcome="cancelled", reason=reason)])
+    return Driver(world, journal, THOROUGH | {"linger"} if wait else QUICK).drive()
+
+
+def _set_aside(world: World, id: str, damage: Unreadable) -> None:
+    """Cancel the run's jobs by name, and keep only the sound beginning of its journal in use."""
+    kind = world.settings.compute.kind
+    queue, problem = observe.poll(world, kind, [])
+    if not queue:
+        raise Refused(f"the run's jobs cannot be found just now: {problem}. Try again.")
+    for ref in sorted(queue.runs.get(id, {}), key=lambda ref: not ref.key.startswith(("wake", "leg"))):
+        world.compute(kind).cancel(ref.id)
+    folder, paths = world.root.live / id, world.root.run(id)
+    paths.damaged.mkdir(parents=True, exist_ok=True)
+    for name in reversed(listing(folder)):
+        if not name.isdigit() or int(name) >= damage.number:
+            with suppress(FileNotFoundError):
+                os.rename(folder / name, paths.damaged / name)
+    if damage.number == 1:
+        write_whole(paths.report, f"# cancelled\n\nRun `{id}` was cancelled with its journal unreadable: {damage}\n")
+        discard(world.root, folder)

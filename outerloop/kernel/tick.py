@@ -1,0 +1,167 @@
+"""One sweep over everything that is live. It is the backstop for every wake job, and never waits for a leg."""
+
+import json
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from outerloop.common.errors import Failure, Refused, Unavailable
+from outerloop.common.files import write_whole
+from outerloop.core import events as ev
+from outerloop.core.rules import review
+from outerloop.core.rules.steps import troubled
+from outerloop.core.seen import News, Tip
+from outerloop.core.state import Run
+from outerloop.kernel import chores, intake, observe
+from outerloop.kernel.driver import QUICK, THOROUGH, Driver
+from outerloop.kernel.observe import Poll
+from outerloop.kernel.starting import canonical
+from outerloop.kernel.world import World
+from outerloop.store.paths import listing
+from outerloop.store.runs import RunJournal
+from outerloop.views.text import moment
+
+THREADS = 8
+CHORE_SECONDS = 5
+
+
+@dataclass
+class Tick:
+    world: World
+    runs: int = 0
+    started: list[str] = field(default_factory=list)
+    idle: dict[str, str] = field(default_factory=dict)  # why each configured target got no new run
+    problems: dict[str, str] = field(default_factory=dict)
+    _polls: dict[str, Poll] = field(default_factory=dict)
+
+    def sweep(self) -> dict[str, object]:
+        world = self.world
+        world.root.make()
+        journals = self._load()
+        self._move_jobs(journals)
+        # Whatever may be slow is done target by target, side by side, once every run has had its turn.
+        by_target: dict[str, list[RunJournal]] = {}
+        for id, journal in journals.items():
+            if id not in self.problems and _needs_more(journal.state):
+                by_target.setdefault(journal.state.start.target, []).append(journal)
+        configured = self._configured()
+        with ThreadPoolExecutor(THREADS) as pool:
+            for target in {*by_target, *configured}:
+                pool.submit(self._tend, target, by_target.get(target, []), target in configured)
+        with self._isolated("chores"):
+            chores.sweep(world, world.now() + CHORE_SECONDS)
+        report = {
+            "at": moment(world.now()),
+            "runs": self.runs,
+            "started": self.started,
+            "idle": self.idle,
+            "problems": self.problems,
+        }
+        write_whole(world.root.last_tick, world.secrets.redact(json.dumps(report)))
+        return report
+
+    @contextmanager
+    def _isolated(self, name: str) -> Iterator[None]:
+        """One broken run or target must not stop the others. The cause goes to the report and to `status`."""
+        try:
+            yield
+        except (Failure, OSError) as error:
+            self.problems[name] = str(error)
+        except Exception as error:  # noqa: BLE001
+            traceback.print_exc()
+            self.problems[name] = f"a bug in the kernel: {error!r}"
+
+    def _load(self) -> dict[str, RunJournal]:
+        journals = {}
+        for id in listing(self.world.root.live):
+            with self._isolated(id):
+                if (journal := self.world.journal(id)).read():
+                    journals[id] = journal
+        self.runs = len(journals)
+        return journals
+
+    def _move_jobs(self, journals: dict[str, RunJournal]) -> None:
+        runs = [journal.state for journal in journals.values()]
+        for kind in {run.start.compute for run in runs if run.open_jobs}:
+            self._polls[kind] = observe.poll(self.world, kind, (run for run in runs if run.start.compute == kind))
+        powers = QUICK
+        for id, journal in journals.items():
+            with self._isolated(id):
+                driver = Driver(self.world, journal, powers, self._polls.get(journal.state.start.compute))
+                driver.drive()
+                if "compute" in driver.unavailable:  # Each further call would cost another time-out.
+                    powers -= {"compute"}
+        for scheduler, (queue, _) in self._polls.items():
+            with self._isolated("strays"):
+                chores.cancel_strays(self.world, scheduler, queue, journals)
+
+    def _configured(self) -> list[str]:
+        targets = []
+        for name in self.world.settings.targets:
+            try:
+                targets.append(canonical(self.world, name))
+            except Refused as error:
+                self.idle[name] = str(error)
+        return targets
+
+    def _tend(self, target: str, journals: list[RunJournal], configured: bool) -> None:
+        tips: dict[str, Tip | None] = {}
+        outage: Failure | None = None
+        for journal in journals:
+            with self._isolated(journal.folder.name):
+                run, news, powers = journal.refresh(), None, THOROUGH
+                if run.pull and not run.end and not run.troubled("forge", self.world.now()):
+                    try:
+                        news = None if outage else self._news(run, tips)
+                    except Failure as error:
+                        outage = error
+                    self._note_forge(journal, outage)
+                driver = Driver(
+                    self.world,
+                    journal,
+                    powers - {"forge"} if outage else powers,
+                    self._polls.get(run.start.compute),
+                    news,
+                )
+                driver.drive()
+        if configured:
+            with self._isolated(target):
+                self._start_runs(target)
+
+    def _news(self, run: Run, tips: dict[str, Tip | None]) -> News:
+        """One look at a base branch serves every run that was already there when it was taken."""
+        branch = run.start.base_branch
+        seen = tips.get(branch)
+        if branch not in tips or (seen and seen.commit != run.bases[-1]):
+            tips[branch] = observe.tip(self.world, run)
+        return observe.news(self.world, run, tips[branch])
+
+    def _note_forge(self, journal: RunJournal, error: Failure | None) -> None:
+        retry_at = error.retry_at if isinstance(error, Unavailable) else None
+        if error:
+            journal.transact(
+                lambda run: [] if run.end else [troubled(run, "forge", str(error), self.world.now(), retry_at)]
+            )
+        else:  # A write that keeps failing keeps its backoff.
+            journal.transact(
+                lambda run: [ev.Recovered(area="forge")] * ("forge" in run.troubles and _owes_nothing(run))
+            )
+
+    def _start_runs(self, target: str) -> None:
+        try:
+            for journal in intake.start_runs(self.world, target):
+                self.started.append(journal.state.id)
+                Driver(self.world, journal, THOROUGH).drive()
+        except Failure as error:
+            self.idle[target] = str(error)
+
+
+def _owes_nothing(run: Run) -> bool:
+    return review.at_rest(run) and review.edition(run) == run.archived
+
+
+def _needs_more(run: Run) -> bool:
+    """Whether the run may have work for the forge or the disk."""
+    return bool(run.end or run.pull or run.posts or any(trial.judged for trial in run.trials))

@@ -1,0 +1,85 @@
+"""Everything outside the journal that a driver touches, in one place."""
+
+import os
+import time
+from functools import cached_property
+from pathlib import Path
+
+from outerloop.common.processes import birth, detach, module_command
+from outerloop.common.secrets import Secrets, job_environment
+from outerloop.compute.protocol import Compute
+from outerloop.core.records import Holder
+from outerloop.core.target import Admitted, Target, fold_target
+from outerloop.forge.protocol import Forge
+from outerloop.repo.mirror import Mirror
+from outerloop.spec.load import load_settings
+from outerloop.store.journal import Journal, Kind
+from outerloop.store.paths import Root
+from outerloop.store.runs import RUN, RunJournal
+
+TARGET: Kind[Target, Admitted] = Kind(Target, [Admitted], fold_target)
+
+
+class World:
+    def __init__(self, root: Root, job: str | None = None) -> None:
+        self.root = root
+        self.settings = load_settings(root.settings)
+        self.me = Holder(host=os.uname().nodename, pid=os.getpid(), born=birth(os.getpid()), job=job)
+        self.began = self.now()
+        self.stopping = False  # set by SIGTERM
+        self._forges: dict[str, Forge] = {}
+
+    def now(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def is_dead(self, holder: Holder) -> bool:
+        """Known to be, which only its own host can know."""
+        return holder.host == self.me.host and birth(holder.pid) != holder.born
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.settings.secret_files)
+
+    def journal(self, id: str) -> RunJournal:
+        return Journal(RUN, self.root.live / id, self.root.run(id).packed, self.secrets, self.now)
+
+    def target_journal(self, target: str) -> Journal[Target, Admitted]:
+        return Journal(TARGET, self.root.target(target).journal, clock=self.now)
+
+    def mirror(self, target: str) -> Mirror:
+        return Mirror(self.root.target(target).mirror)
+
+    # A process uses one scheduler and one kind of forge, and a wake should not pay to import the others.
+
+    def compute(self, kind: str) -> Compute:
+        if kind == "slurm":
+            from outerloop.compute.slurm import Slurm
+
+            return Slurm(self.settings.compute)
+        from outerloop.compute.local import Local
+
+        return Local(self.settings.compute, self.root.path / "local-queue.db")
+
+    def forge(self, target: str) -> Forge:
+        if target not in self._forges:
+            if target.startswith("/"):
+                from outerloop.forge.local import LocalForge
+
+                self._forges[target] = LocalForge(Path(target), self.root.target(target).forge, self.settings.bot)
+            else:
+                from outerloop.forge.github import GitHubForge
+
+                cache = self.root.path / "github.cache"
+                self._forges[target] = GitHubForge(target, self.settings.github, self.settings.bot, cache)
+        return self._forges[target]
+
+    def wake_command(self, id: str, *flags: str) -> list[str]:
+        return module_command("outerloop", "wake", id, "--root", str(self.root.path), *flags)
+
+    def wake_here(self, id: str) -> None:
+        log = self.root.run(id).logs / "here" / "0.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        detach(self.wake_command(id), log, job_environment())

@@ -1,0 +1,218 @@
+"""The kernel's own bare repository of a target.
+
+Many processes on many nodes use it at once, and any of them may be killed. So nothing here takes a
+git lock: objects arrive without refs, and a commit is pinned by a ref file named after it.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from outerloop.common.errors import Refused, Unavailable
+from outerloop.common.files import remove_tree, sibling, write_whole
+from outerloop.core.pulls import Identity
+from outerloop.repo.git import GitError, git
+
+# Files are stored and checked out byte for byte, whatever a tree's own attributes ask for.
+RAW_BYTES = "* -text -filter -ident -working-tree-encoding\n"
+FILE, EXECUTABLE, LINK, GITLINK = "100644", "100755", "120000", "160000"
+TRANSFER_SECONDS = 600
+STALE_LOCK_SECONDS = 3600
+
+
+class Remote(Protocol):
+    url: str
+
+    def git_env(self) -> dict[str, str]: ...
+
+
+class Entry(NamedTuple):
+    mode: str
+    id: str
+    size: int
+
+
+class Blob(NamedTuple):
+    mode: str
+    data: bytes
+
+
+Edits = Mapping[str, Blob | None]
+
+
+class Behind(Refused):
+    """The remote branch holds a commit that the pushed one does not."""
+
+
+class Mirror:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def git(self, *args: str, input: bytes = b"", env: Mapping[str, str] | None = None) -> str:
+        return git(self.path, *args, input=input, env=env).decode(errors="replace").strip()
+
+    def create(self) -> None:
+        if self.path.exists():
+            return
+        draft = sibling(self.path)
+        (draft / "info").mkdir(parents=True)
+        git(draft, "init", "--quiet", "--bare", "--template=")
+        (draft / "info" / "attributes").write_text(RAW_BYTES, encoding="utf-8")
+        with suppress(OSError):  # Another process was first.
+            os.rename(draft, self.path)
+        remove_tree(draft)
+
+    def _call(self, remote: Remote, *args: str, timeout: float) -> str:
+        try:
+            return git(self.path, *args, env=remote.git_env(), timeout=timeout).decode(errors="replace")
+        except GitError as error:
+            cause = next((line for line in error.stderr.splitlines() if line.strip()), "no reason given")
+            raise Unavailable(f"cannot reach {remote.url}: {cause.removeprefix('fatal: ')}") from error
+
+    def default_branch(self, remote: Remote) -> str | None:
+        lines = self._call(remote, "ls-remote", "--symref", remote.url, "HEAD", timeout=30).splitlines()
+        return next((it.split()[1].removeprefix("refs/heads/") for it in lines if it.startswith("ref: ")), None)
+
+    def fetch(self, remote: Remote, branch: str, timeout: float = 30) -> str | None:
+        """The head of a remote branch, fetched and pinned. None where there is no such branch."""
+        ref = f"refs/heads/{branch}"
+        commit = self._refs(remote, timeout, ref).get(ref)
+        if commit and not (self.path / "refs" / "pins" / commit).exists():
+            self.fetch_commit(remote, commit, ref)
+        return commit
+
+    def lookup(self, remote: Remote, name: str) -> str:
+        """The commit of a remote branch, tag or other ref."""
+        names = [f"refs/tags/{name}^{{}}", f"refs/tags/{name}", f"refs/heads/{name}", f"refs/{name}", name]
+        refs = self._refs(remote, 30, *names)
+        if commit := next(filter(None, map(refs.get, names)), None):
+            return commit
+        raise Unavailable("there is no such ref")
+
+    def _refs(self, remote: Remote, timeout: float, *names: str) -> dict[str, str]:
+        lines = self._call(remote, "ls-remote", remote.url, *names, timeout=timeout).splitlines()
+        return {name: commit for commit, _, name in (line.partition("\t") for line in lines)}
+
+    def fetch_commit(self, remote: Remote, commit: str, source: str | None = None) -> None:
+        flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow")
+        self._call(remote, "fetch", *flags, remote.url, source or commit, timeout=TRANSFER_SECONDS)
+        try:
+            self.git("cat-file", "-e", f"{commit}^{{commit}}")
+        except GitError as error:
+            raise Unavailable(f"{source or commit} was rewritten while it was being fetched") from error
+        self.pin(commit)
+
+    def push(self, remote: Remote, commit: str, branch: str) -> None:
+        """Forward only. `Refused` means that the remote will say no again."""
+        try:
+            git(
+                self.path,
+                "push",
+                remote.url,
+                f"{commit}:refs/heads/{branch}",
+                env=remote.git_env(),
+                timeout=TRANSFER_SECONDS,
+            )
+        except GitError as error:
+            said = " ".join(line.strip() for line in error.stderr.splitlines() if not line.startswith("hint:"))
+            if "[rejected]" in said or "cannot lock ref" in said or "failed to update ref" in said:
+                raise Behind(f"{branch} has moved: {said}") from error
+            if "[remote rejected]" in said and "unpacker error" not in said:
+                raise Refused(f"the push to {branch} was refused: {said}") from error
+            raise Unavailable(f"cannot push to {remote.url}: {said}") from error
+
+    def pin(self, commit: str) -> str:
+        for _ in range(3):  # `tidy` removes the folder when it has packed the last pin in it.
+            (self.path / "refs" / "pins").mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):
+                write_whole(self.path / "refs" / "pins" / commit, commit + "\n", durable=True)
+                return commit
+        raise Unavailable(f"cannot pin {commit} in {self.path}")
+
+    def tree(self, commit: str) -> str:
+        return self.git("rev-parse", f"{commit}^{{tree}}")
+
+    def entries(self, commit: str) -> dict[str, Entry]:
+        entries = {}
+        for row in git(self.path, "ls-tree", "-r", "-l", "-z", commit).split(b"\0")[:-1]:
+            facts, _, path = row.partition(b"\t")
+            mode, _, id, size = facts.decode().split()
+            entries[os.fsdecode(path)] = Entry(mode, id, 0 if size == "-" else int(size))
+        return entries
+
+    def read(self, commit: str, path: str, limit: int = 32 << 20) -> bytes | None:
+        name = os.fsencode(f"{commit}:{path}\n")
+        facts = git(self.path, "cat-file", "--batch-check", input=name).split()
+        if facts[-1] == b"missing" or facts[1] != b"blob":
+            return None
+        if int(facts[2]) > limit:
+            raise Refused(f"{path} is over the limit of {limit:,} bytes. Shorten it.")
+        return git(self.path, "cat-file", "blob", facts[0].decode())
+
+    def changed(self, old: str, new: str) -> list[str]:
+        names = git(self.path, "diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new)
+        return [os.fsdecode(name) for name in names.split(b"\0")[:-1]]
+
+    def diff(self, old: str, new: str, *flags: str) -> bytes:
+        return git(self.path, "diff-tree", "-p", "--no-ext-diff", "--no-textconv", *flags, old, new)
+
+    def holds(self, commit: str, ancestor: str) -> bool:
+        return not self.git("rev-list", "-n", "1", ancestor, f"^{commit}")
+
+    def commit(self, tree: str | None, edits: Edits, parents: Sequence[str], message: str, bot: Identity) -> str:
+        """Commit `tree` with the edits made to it, as the bot, and pin the result."""
+        who = f"{bot.name} <{bot.email}> {int(time.time())} +0000"
+        stream = [
+            f"commit refs/import\nmark :1\nauthor {who}\ncommitter {who}\n".encode(),
+            _data(message.encode()),
+        ]
+        stream += [f"{'merge' if at else 'from'} {parent}\n".encode() for at, parent in enumerate(parents)]
+        stream.append(f'M 040000 {tree} ""\n'.encode() if tree else b"deleteall\n")
+        stream += [b"D %s\n" % _quoted(path) for path, blob in edits.items() if not blob]
+        for path, blob in edits.items():
+            stream += [b"M %s inline %s\n" % (blob.mode.encode(), _quoted(path)), _data(blob.data)] if blob else []
+        stream.append(b"\nget-mark :1\nreset refs/import\n")
+        return self.pin(self.git("fast-import", "--quiet", input=b"".join(stream)))
+
+    def apply(self, commit: str, patch: bytes, *flags: str) -> str:
+        """The tree that results from a patch. Raises `GitError` where it does not apply."""
+        with tempfile.TemporaryDirectory() as scratch:
+            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            self.git("read-tree", commit, env=index)
+            self.git("apply", "--cached", "--whitespace=nowarn", *flags, input=patch, env=index)
+            return self.git("write-tree", env=index)
+
+    def merged_tree(self, ours: str, theirs: str) -> str | None:
+        """None where the two conflict, or share no history."""
+        try:
+            patch = self.diff(self.git("merge-base", ours, theirs), ours, "--binary", "--full-index")
+            return self.apply(theirs, patch, "--3way") if patch else self.tree(theirs)
+        except GitError:
+            return None
+
+    def tidy(self) -> None:
+        """Fewer files for the same objects. Nothing is pruned."""
+        for lock in [
+            *self.path.glob("*.lock"),
+            *self.path.glob("packed-refs.new"),
+            *self.path.glob("refs/pins/*.lock"),
+        ]:
+            # No git that the kernel starts lives this long, so the owner is dead.
+            with suppress(FileNotFoundError):
+                if time.time() - lock.stat().st_mtime > STALE_LOCK_SECONDS:
+                    lock.unlink()
+        self.git("pack-refs", "--all")
+        self.git("repack", "-d", "-q", "-n", "--geometric=2", "--no-write-bitmap-index")
+
+
+def _data(data: bytes) -> bytes:
+    return b"data %d\n%s\n" % (len(data), data)
+
+
+def _quoted(path: str) -> bytes:
+    escaped = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+    return b'"%s"' % escaped

@@ -1,0 +1,167 @@
+"""Read what changed in an agent's folder, which may be changing still, and may be hostile.
+
+Git never looks at the folder: a nested repository's config could run commands, and a FIFO would hang
+it. The kernel walks it through no-follow handles, and hands git the bytes.
+"""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from outerloop.common.errors import Refused
+from outerloop.common.files import FOLDER, MIB, open_regular
+from outerloop.common.secrets import Secrets
+from outerloop.repo.mirror import EXECUTABLE, FILE, GITLINK, LINK, Blob, Mirror
+
+MAX_FILE = 20 * MIB
+MAX_CHANGED = 100 * MIB
+MAX_ENTRIES = 500_000
+MAX_DEPTH = 64
+
+# What running Python leaves behind. A target's own `.gitignore` can take these back with `!`.
+_LITTER = ["__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".venv/", ".nfs0*"]
+# Names that some file systems take for `.git`, and that git therefore will not check out.
+_LIKE_GIT = re.compile(r"(.*\\)?(\.git|git~1)[ .]*([:\\].*)?", re.IGNORECASE | re.DOTALL)
+
+Ignores = list[tuple[str, GitIgnoreSpec]]
+
+
+def read_edits(mirror: Mirror, base: str, workspace: Path, secrets: Secrets) -> dict[str, Blob | None]:
+    """How the folder differs from `base`: each changed path's new content, or None where it is gone."""
+    walk = _Walk(mirror, base)
+    try:
+        top = os.open(workspace, FOLDER)
+        try:
+            walk.folder(top, "", [("", GitIgnoreSpec.from_lines(_LITTER))])
+        finally:
+            os.close(top)
+    except OSError as error:
+        raise Refused(f"cannot read {walk.at or workspace}: {error.strerror}. Fix or remove it.") from error
+    edits = walk.edits | {path: None for path, entry in walk.unseen.items() if entry.mode != GITLINK}
+    for path, blob in edits.items():
+        if blob and secrets.found_in(os.fsencode(path) + blob.data):
+            raise Refused(f"{secrets.redact(path)} holds one of the operator's secrets. Remove it.")
+    if ".gitattributes" in walk.tracked and (large := _in_lfs(mirror, base, list(edits))):
+        raise Refused(f"{large[0]} is kept in Git LFS, which a sealed tree cannot change. Undo that edit.")
+    return edits
+
+
+class _Walk:
+    def __init__(self, mirror: Mirror, base: str) -> None:
+        self.tracked = mirror.entries(base)
+        self.unseen = {path: it for path, it in self.tracked.items() if not path.startswith(".outerloop/")}
+        self.folders = {path[: cut.start()] for path in self.tracked for cut in re.finditer("/", path)}
+        self.edits: dict[str, Blob | None] = {}
+        self.at = ""
+        self._entries = self._bytes = 0
+
+    def folder(self, handle: int, prefix: str, ignores: Ignores, ignored: bool = False) -> None:
+        if prefix.count("/") > MAX_DEPTH:
+            raise Refused(f"{prefix} is nested deeper than the limit of {MAX_DEPTH} folders. Flatten it.")
+        ignores = ignores + _own_ignores(handle, prefix)
+        for name, mode in self._children(handle, prefix):
+            path = self.at = prefix + name
+            is_folder = stat.S_ISDIR(mode)
+            known = path in (self.folders if is_folder else self.tracked)
+            # An ignore rule hides new files only, so a folder with tracked files in it is entered all the same.
+            hidden = (is_folder or not known) and (ignored or _is_ignored(path + "/" * is_folder, ignores))
+            if hidden and not known:
+                continue
+            if _LIKE_GIT.fullmatch(name) or (name.lower() == ".gitmodules" and stat.S_ISLNK(mode)):
+                raise Refused(f"git cannot check out {path}. Rename or remove it.")
+            with suppress(FileNotFoundError):  # The agent is still at work.
+                if is_folder:
+                    child = os.open(name, FOLDER, dir_fd=handle)
+                    try:
+                        self.folder(child, path + "/", ignores, hidden)
+                    finally:
+                        os.close(child)
+                else:
+                    self._file(handle, name, path, mode)
+
+    def _children(self, handle: int, prefix: str) -> Iterator[tuple[str, int]]:
+        with os.scandir(handle) as entries:
+            for entry in entries:
+                self._entries += 1
+                if self._entries > MAX_ENTRIES:
+                    raise Refused(
+                        f"the workspace has over {MAX_ENTRIES:,} files. Delete some, or add them to .gitignore."
+                    )
+                tracked = self.tracked.get(prefix + entry.name)
+                submodule = tracked and tracked.mode == GITLINK
+                if entry.name.lower() != ".git" and prefix + entry.name != ".outerloop" and not submodule:
+                    with suppress(FileNotFoundError):
+                        yield entry.name, entry.stat(follow_symlinks=False).st_mode
+
+    def _file(self, handle: int, name: str, path: str, mode: int) -> None:
+        tracked = self.tracked.get(path)
+        if stat.S_ISLNK(mode):
+            blob = Blob(LINK, os.fsencode(os.readlink(name, dir_fd=handle)))
+        elif stat.S_ISREG(mode):
+            kind = EXECUTABLE if mode & stat.S_IXUSR else FILE
+            with open_regular(name, handle) as file:
+                size = os.fstat(file.fileno()).st_size
+                if size > MAX_FILE and tracked and (tracked.mode, tracked.size) == (kind, size):
+                    digest = _hasher(size)
+                    for _ in range(0, size, MIB):
+                        digest.update(file.read(MIB))
+                    if digest.hexdigest() == tracked.id:
+                        del self.unseen[path]
+                        return
+                if size > MAX_FILE:
+                    raise Refused(
+                        f"{path} is {size / MIB:,.0f} MiB, and a changed file may be {MAX_FILE // MIB} MiB. "
+                        "Keep checkpoints and data in $OUTERLOOP_STORE, or add the path to .gitignore."
+                    )
+                blob = Blob(kind, file.read(size))
+        else:
+            raise Refused(f"{path} is a FIFO, a socket or a device, which cannot be sealed. Remove it.")
+        self.unseen.pop(path, None)
+        digest = _hasher(len(blob.data))
+        digest.update(blob.data)
+        if not tracked or (tracked.mode, tracked.id) != (blob.mode, digest.hexdigest()):
+            self.edits[path] = blob
+            self._bytes += len(blob.data)
+            if self._bytes > MAX_CHANGED:
+                raise Refused(
+                    f"the changed files are over the limit of {MAX_CHANGED // MIB} MiB, at {path}. Remove some."
+                )
+
+
+def _hasher(size: int) -> "hashlib._Hash":
+    return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+
+
+def _own_ignores(handle: int, prefix: str) -> Ignores:
+    try:
+        with open_regular(".gitignore", handle) as file:
+            lines = file.read(MIB // 4).decode("utf-8-sig", errors="surrogateescape").splitlines()
+    except OSError:
+        return []
+    return [(prefix, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
+
+
+def _is_pattern(line: str) -> bool:
+    """Git passes over a line that is no valid pattern."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True
+
+
+def _is_ignored(path: str, ignores: Ignores) -> bool:
+    answers = (spec.check_file(path[len(prefix) :]).include for prefix, spec in reversed(ignores))
+    return next((answer for answer in answers if answer is not None), False)
+
+
+def _in_lfs(mirror: Mirror, base: str, paths: list[str]) -> list[str]:
+    rules = (mirror.read(base, ".gitattributes") or b"").decode(errors="replace").splitlines()
+    patterns = (rule.split()[0] for rule in rules if "filter=lfs" in rule.split()[1:])
+    return list(GitIgnoreSpec.from_lines(filter(_is_pattern, patterns)).match_files(paths))

@@ -1,0 +1,54 @@
+"""What earlier runs on a target found out. One file a lesson, named by its content."""
+
+import hashlib
+import os
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from outerloop.common.files import write_whole
+from outerloop.store.paths import listing
+
+MAX_CHARACTERS = 6000
+# Search looks at the newest lessons only, so that its cost has a bound.
+MAX_SEARCHED = 5000
+
+
+def add(folder: Path, text: str) -> bool:
+    """False for a lesson that is empty or already there."""
+    text = text.strip()[:MAX_CHARACTERS]
+    file = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:20]}.md"
+    if not text or file.exists():
+        return False
+    folder.mkdir(parents=True, exist_ok=True)
+    write_whole(file, text + "\n")
+    return True
+
+
+def split(markdown: str) -> list[str]:
+    """A file's lessons: its sections; or, with no subheadings, its list items and paragraphs."""
+    sections = [it.strip() for it in re.split(r"(?m)^(?=#{1,6} )", markdown)]
+    sections = [it for it in sections if it and not re.fullmatch(r"#+ .*", it)]
+    if len(sections) != 1:
+        return sections
+    body = re.sub(r"\A#+ .*", "", sections[0])
+    return [it.strip() for it in re.split(r"(?m)\n\s*\n|^(?=[-*] |\d+\. )", body) if it.strip()]
+
+
+def newest(folder: Path, count: int) -> list[str]:
+    files = sorted((folder / name for name in listing(folder)), key=os.path.getmtime, reverse=True)
+    return [file.read_text(encoding="utf-8", errors="replace").strip() for file in files[:count]]
+
+
+def search(folder: Path, query: str, count: int) -> list[str]:
+    """The lessons that match best, by SQLite's BM25 over stemmed words."""
+    words = list(dict.fromkeys(re.findall(r"\w+", query.lower())))[:100]
+    if not words:
+        return newest(folder, count)
+    with closing(sqlite3.connect(":memory:")) as index:
+        index.execute("CREATE VIRTUAL TABLE lessons USING fts5(text, tokenize='porter unicode61')")
+        index.executemany("INSERT INTO lessons VALUES (?)", ([it] for it in newest(folder, MAX_SEARCHED)))
+        any_word = " OR ".join(f'"{word}"' for word in words)
+        rows = index.execute("SELECT text FROM lessons WHERE lessons MATCH ? ORDER BY rank LIMIT ?", (any_word, count))
+        return [text for (text,) in rows]

@@ -1,0 +1,160 @@
+"""Where everything lies under the state root. docs/design/storage.md draws it."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from outerloop.common.errors import Refused
+
+
+def listing(folder: Path) -> list[str]:
+    """A folder's entries, less the hidden ones that are still being written."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except FileNotFoundError:
+        return []
+
+
+@dataclass(frozen=True)
+class Root:
+    path: Path
+
+    @staticmethod
+    def find(given: str | None) -> "Root":
+        name = given or os.environ.get("OUTERLOOP_ROOT") or "~/.local/share/outerloop"
+        path = Path(name).expanduser().resolve()
+        if re.search(r"[\\\n]", str(path)):
+            raise Refused(f"Slurm cannot write logs under {str(path)!r}. Choose a root with no backslash or newline.")
+        if path.exists() and not path.is_dir():
+            raise Refused(f"the state root {path} is a file. Give --root a folder.")
+        return Root(path)
+
+    def make(self) -> None:
+        # Journals hold the gate's seeds, and other people share the cluster.
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    @property
+    def settings(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def live(self) -> Path:
+        return self.path / "live"
+
+    @property
+    def runs(self) -> Path:
+        return self.path / "runs"
+
+    @property
+    def campaigns(self) -> Path:
+        return self.path / "campaigns"
+
+    @property
+    def targets(self) -> Path:
+        return self.path / "targets"
+
+    @property
+    def trash(self) -> Path:
+        return self.path / "trash"
+
+    @property
+    def expiring(self) -> Path:
+        """What ended runs leave for `storage.keep_days`."""
+        return self.path / "expiring"
+
+    @property
+    def paused(self) -> Path:
+        return self.path / "paused"
+
+    @property
+    def last_tick(self) -> Path:
+        return self.path / "last-tick.json"
+
+    def outage(self, agent_kind: str) -> Path:
+        return self.path / f"outage-{agent_kind}.json"
+
+    def run(self, id: str) -> "RunPaths":
+        return RunPaths(self.runs / id)
+
+    def target(self, target: str) -> "TargetPaths":
+        target = target if target.startswith("/") else target.lower()  # as GitHub has it
+        name = re.sub(r"[^A-Za-z0-9_]+", "-", target.rpartition("/")[2]).strip("-")[:40]
+        return TargetPaths(self.targets / f"{name or 'repo'}-{hashlib.sha256(os.fsencode(target)).hexdigest()[:8]}")
+
+
+@dataclass(frozen=True)
+class RunPaths:
+    path: Path
+
+    @property
+    def packed(self) -> Path:
+        return self.path / "journal.jsonl"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.md"
+
+    @property
+    def logs(self) -> Path:
+        """A folder for each job and one for the legs; after packing, `logs.zip`."""
+        return self.path / "logs"
+
+    @property
+    def work(self) -> Path:
+        return self.path / "work"
+
+    @property
+    def workspace(self) -> Path:
+        return self.work / "workspace"
+
+    @property
+    def home(self) -> Path:
+        return self.work / "home"
+
+    @property
+    def store(self) -> Path:
+        return self.work / "store"
+
+    @property
+    def results(self) -> Path:
+        return self.work / "results"
+
+    @property
+    def seed(self) -> Path:
+        """A link to the run's seed cache."""
+        return self.work / "seed"
+
+    @property
+    def damaged(self) -> Path:
+        return self.path / "damaged"
+
+
+@dataclass(frozen=True)
+class TargetPaths:
+    path: Path
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal"
+
+    @property
+    def mirror(self) -> Path:
+        return self.path / "mirror.git"
+
+    @property
+    def forge(self) -> Path:
+        return self.path / "forge"
+
+    @property
+    def seeds(self) -> Path:
+        return self.path / "seeds"
+
+    @property
+    def baselines(self) -> Path:
+        return self.path / "baselines"
+
+    @property
+    def lessons(self) -> Path:
+        return self.path / "lessons"

@@ -1,0 +1,103 @@
+"""Finding runs, reading their logs, and packing them when they are over."""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, get_args
+
+from outerloop.common.errors import Refused
+from outerloop.common.files import sibling, write_whole
+from outerloop.core.events import Event
+from outerloop.core.fold import fold
+from outerloop.core.state import Run
+from outerloop.store.journal import Journal, Kind
+from outerloop.store.paths import Root, RunPaths, listing
+
+RunJournal = Journal[Run, Event]
+RUN: Kind[Run, Event] = Kind(Run, get_args(get_args(Event)[0]), fold)
+
+
+def new_id(first: str = "r") -> str:
+    """Short enough to type, and safe in a job name, a branch and a path."""
+    return first + "".join("0123456789abcdefghjkmnpqrstvwxyz"[byte % 32] for byte in os.urandom(8))
+
+
+def all_ids(root: Root) -> list[str]:
+    live = listing(root.live)
+    return sorted({*live, *(id for id in listing(root.runs) if root.run(id).packed.exists())})
+
+
+def resolve(prefix: str, ids: list[str], what: str = "run") -> str:
+    matches = [prefix] if prefix in ids else [id for id in ids if prefix and id.startswith(prefix.lower())]
+    if len(matches) > 1:
+        raise Refused(f"{prefix!r} could be {', '.join(matches[:5])}. Type more of the id.")
+    if not matches:
+        lister = "status --all" if what == "run" else "campaign status"
+        raise Refused(f"there is no {what} {prefix!r}. `outerloop {lister}` lists them; check --root too.")
+    return matches[0]
+
+
+def log_names(paths: RunPaths) -> list[str]:
+    with suppress(FileNotFoundError), zipfile.ZipFile(paths.logs.with_suffix(".zip")) as archive:
+        return archive.namelist()
+    return [str(file.relative_to(paths.logs)) for file in _log_files(paths)]
+
+
+def open_log(paths: RunPaths, name: str) -> IO[bytes] | None:
+    with suppress(FileNotFoundError):
+        return open(paths.logs / name, "rb")
+    with suppress(FileNotFoundError, KeyError), zipfile.ZipFile(paths.logs.with_suffix(".zip")) as archive:
+        return archive.open(name)
+    return None
+
+
+def _log_files(paths: RunPaths) -> Iterator[Path]:
+    for folder in listing(paths.logs):
+        yield from (paths.logs / folder / name for name in listing(paths.logs / folder) if name.endswith(".log"))
+
+
+def pack(root: Root, journal: RunJournal) -> None:
+    """Leave a closed run in a few files. Each step can be repeated, and the journal's folder goes last."""
+    run = journal.state
+    paths = root.run(run.id)
+    if not paths.logs.with_suffix(".zip").exists():
+        _zip_logs(paths)
+    if not paths.packed.exists():
+        write_whole(paths.packed, b"".join(raw.rstrip() + b"\n" for raw in journal.decisions()), durable=True)
+    # Checkpoints may be worth having, and so is a workspace that could not be sealed.
+    for kept in (paths.store, *([paths.workspace] if run.wrapped and run.wrapped.problem else [])):
+        if kept.is_dir() and any(kept.iterdir()):
+            _move(kept, root.expiring / run.id / kept.name)
+    if listing(paths.results):
+        (paths.results / ".upstream.bundle").unlink(missing_ok=True)
+        _move(paths.results, paths.path / "artifacts")
+    for folder in (paths.work, paths.logs, journal.folder):
+        discard(root, folder)
+
+
+def _zip_logs(paths: RunPaths) -> None:
+    archive = paths.logs.with_suffix(".zip")
+    draft = sibling(archive)
+    paths.path.mkdir(parents=True, exist_ok=True)
+    try:
+        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
+            for file in _log_files(paths):
+                zipped.write(file, file.relative_to(paths.logs))
+        # A link, since a slower packer's archive may lack what a faster one has discarded by now.
+        with suppress(FileExistsError):
+            os.link(draft, archive)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def discard(root: Root, folder: Path) -> None:
+    """Renaming is instant, however many files there are. The tick empties the trash as it has time."""
+    _move(folder, root.trash / os.urandom(8).hex())
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):
+        os.rename(source, target)

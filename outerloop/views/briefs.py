@@ -1,0 +1,93 @@
+"""What an agent is told: the brief, each wake, and a reviewer's task."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from outerloop.core import budget
+from outerloop.core.records import Note
+from outerloop.core.rules.agent import REMINDERS, running_launches
+from outerloop.core.state import Run
+from outerloop.store.paths import Root
+from outerloop.views import ledger, status, text
+from outerloop.views.render import render
+
+
+@dataclass(frozen=True)
+class Background:
+    """What the brief needs from outside the run's journal."""
+
+    roadmap: str = ""
+    memory: str = ""
+    siblings: str = ""
+    lessons: list[str] = field(default_factory=list)
+    mounts: dict[str, str] = field(default_factory=dict)
+    artifact_mb: float = 0
+    lost_conversation: bool = False
+
+
+def left(run: Run) -> dict[str, int]:
+    return {
+        "launches": budget.launches_left(run),
+        "sleeps": budget.sleeps_left(run),
+        "submits": budget.submits_left(run),
+        "launch_gpu_seconds": budget.launch_room(run),
+    }
+
+
+def inbox(run: Run) -> list[Note]:
+    assert run.leg
+    return run.notes[run.notes_read : run.leg.lease.notes]
+
+
+def _values(run: Run) -> dict[str, Any]:
+    assert run.leg
+    earlier = [leg for leg in run.agent_legs if leg.end]
+    told = set(earlier[-1].lease.commands if earlier else run.leg.lease.commands)
+    notes = inbox(run)
+    return {
+        "run": run,
+        "benchmark": run.benchmark,
+        "budgets": run.start.contract.budgets,
+        "left": left(run),
+        "remaining": budget.remaining(run),
+        "share": budget.share(run),
+        "spend": budget.spend(run),
+        "dollars": status.dollars(run),
+        "notes": notes,
+        "digests": {it.ref: ledger.digest(run, run.batches[it.ref]) for it in notes if it.kind == "launch"},
+        "running": [batch.plan.name for batch in running_launches(run)],
+        "last": earlier[-1].end if earlier else None,
+        "reminders_left": REMINDERS - run.reminders,
+        "new_commands": [command for command in run.leg.lease.commands if command not in told],
+        "summary": lambda verdict: status.summary(run, verdict),
+    }
+
+
+def brief(root: Root, run: Run, background: Background) -> str:
+    history = ledger.as_table(run, ledger.history(run), run.benchmark.metric, limit=30) if run.launches else ""
+    return render(root, "brief.md", **_values(run), background=background, history=history)
+
+
+def wake(root: Root, run: Run) -> str:
+    return render(root, "wake.md", **_values(run))
+
+
+def budget_lines(root: Root, run: Run) -> str:
+    return render(root, "budget.md", **_values(run))
+
+
+def review(root: Root, run: Run, lens: str) -> str:
+    assert run.trial and run.trial.verdict
+    verdict = status.summary(run, run.trial.verdict)
+    return render(root, "review.md", run=run, benchmark=run.benchmark, lens=lens, verdict=verdict)
+
+
+def siblings(runs: list[Run]) -> str:
+    def describe(run: Run) -> str:
+        tried = [
+            f"  {it.plan.name}: {text.line(it.plan.why or text.shell(it.plan.command))}" for it in run.launches[-5:]
+        ]
+        head = f"{run.id} on {run.start.benchmark} ({'PR open' if run.pull else status.state(run)})"
+        return "\n".join([f"{head}: {text.line(run.start.idea, 300) or 'no idea was given'}", *tried])
+
+    return "\n".join(map(describe, runs))

@@ -1,0 +1,67 @@
+"""The PR and the run's report. Both are rendered from events alone."""
+
+from typing import Any
+
+from outerloop.core import budget
+from outerloop.core.measurements import measurements
+from outerloop.core.state import Run, Trial
+from outerloop.store.paths import Root
+from outerloop.views import ledger, text
+from outerloop.views.render import render
+
+
+def _common(run: Run) -> dict[str, Any]:
+    return {
+        "run": run,
+        "benchmark": run.benchmark,
+        "digests": [ledger.digest(run, batch) for batch in run.launches[-30:]],
+        "spend": budget.spend(run),
+        "limit": budget.limit(run),
+    }
+
+
+def pull_title(run: Run, trial: Trial) -> str:
+    verdict, digits = trial.verdict, run.benchmark.display_digits
+    assert verdict
+    if not verdict.credited:
+        return f"{run.start.benchmark}: no longer credited on the current base"
+    values = f"{text.number(verdict.base, digits)} -> {text.number(verdict.candidate, digits)}"
+    return text.inert(f"{run.start.benchmark}: {run.benchmark.metric} {values}")
+
+
+def pull_body(root: Root, run: Run, trial: Trial) -> str:
+    proposal = run.proposal if trial.plan.purpose == "remeasure" else trial
+    receipts = [(benchmark, measurements(run, trial, benchmark)) for benchmark in trial.plan.benchmarks]
+    environments = sorted({pair.environment for _, pairs in receipts for pair in pairs})
+    measured = run.trials[trial.plan.repeats - 1] if trial.plan.repeats else trial
+    checked = [run.batches[key] for key in measured.batches if run.batches[key].plan.kind == "checks"]
+    checks = [
+        (params["command"], end and end.state)
+        for batch in checked
+        for params, end in zip(batch.plan.params, run.ends(batch), strict=True)
+    ]
+    values = {
+        "trial": trial,
+        "proposal": proposal,
+        "receipts": receipts,
+        "environments": environments,
+        "checks": checks,
+    }
+    return render(root, "pull.md", **_common(run), **values)
+
+
+def report(root: Root, run: Run) -> str:
+    return render(root, "report.md", **_common(run))
+
+
+def lesson(run: Run) -> str:
+    """What a later run should know of this one. It reads the same before and after a merge."""
+    trial = run.proposal or next((trial for trial in reversed(run.trials) if trial.verdict), None)
+    verdict, digits = trial and trial.verdict, run.benchmark.display_digits
+    if not (verdict or run.report):
+        return ""
+    result = verdict.reason if verdict else "nothing was submitted"
+    if verdict and verdict.gain is not None:
+        result = f"gain {text.signed(verdict.gain, digits)} in {run.benchmark.metric}; {result}"
+    idea = f"Idea: {text.line(run.start.idea, 500)}\n" if run.start.idea else ""
+    return f"{run.start.benchmark}: {result}.\n{idea}\n{run.report}"

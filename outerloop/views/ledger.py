@@ -1,0 +1,239 @@
+"""The ledger: each launch, and how each of its tasks ended."""
+
+import csv
+import io
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from outerloop.common.errors import Refused
+from outerloop.core import budget
+from outerloop.core.failures import ADVICE, TaskFailure, classify
+from outerloop.core.records import Metrics, Params, TaskEnd
+from outerloop.core.seen import JobRef, Queue
+from outerloop.core.state import Batch, Job, Run
+from outerloop.views import text
+
+BEST = 5
+FAILURES = 5
+
+
+def live_state(run: Run, job: Job, index: int, queue: Queue | None) -> str:
+    """The journal knows only how tasks end. Whether one has started is for the scheduler to say."""
+    status = queue.tasks(JobRef(run.id, job.key, job.id or "")).get(index) if queue else None
+    return "running" if status and status.state != "pending" else "pending"
+
+
+def done(run: Run, batch: Batch, queue: Queue | None = None) -> int:
+    """Tasks that have ended, whether or not a driver has settled them yet."""
+    count = 0
+    for index, attempts in enumerate(run.attempts(batch)):
+        job, end = attempts[-1]
+        status = queue.tasks(JobRef(run.id, job.key, job.id or "")).get(index) if queue else None
+        count += bool(end or (status and not status.live))
+    return count
+
+
+def history(run: Run, queue: Queue | None = None) -> dict[str, Any]:
+    return {"launches": [_launch(run, batch, queue) for batch in run.launches]}
+
+
+def _launch(run: Run, batch: Batch, queue: Queue | None) -> dict[str, Any]:
+    plan, tasks = batch.plan, []
+    for index, attempts in enumerate(run.attempts(batch)):
+        tries = [
+            {
+                "job_id": job.id and f"{job.id}_{index}",
+                "state": end.state if end else live_state(run, job, index, queue),
+                "elapsed_seconds": end and end.elapsed,
+                "source": end and end.source,
+            }
+            for job, end in attempts
+        ]
+        end = attempts[-1][1]
+        failure = end and classify(end)
+        tasks.append(
+            {
+                "index": index,
+                "params": plan.params[index],
+                "state": tries[-1]["state"],
+                "exit_code": end and end.side().exit_code,
+                "elapsed_seconds": end and end.elapsed,
+                "metrics": end.side().metrics if end else {},
+                "failure": failure and str(failure),
+                "attempts": tries,
+            }
+        )
+    return {
+        "name": plan.name,
+        "why": plan.why,
+        "command": text.shell(plan.command),
+        "commit": plan.sealed.commit,
+        "job_id": run.jobs[batch.jobs[0]].id,
+        "resources": plan.resources.model_dump(),
+        "gpu_seconds": asdict(budget.spend(run, [batch])),
+        "tasks": tasks,
+    }
+
+
+def _rows(run: Run, ledger: dict[str, Any], sort: str | None) -> list[dict[str, Any]]:
+    """Every task. Sorted by the run's metric the best come first; by another, the lowest; `-NAME` turns it."""
+    rows = [task | {"launch": launch["name"]} for launch in ledger["launches"] for task in launch["tasks"]]
+    if not sort:
+        return rows
+    name, known = sort.removeprefix("-"), sorted({name for row in rows for name in row["metrics"]})
+    if name not in known and name != run.benchmark.metric:
+        raise Refused(f"no task has a metric {name!r}. The ledger has: {', '.join(known) or 'none yet'}.")
+    falling = sort.startswith("-") != (name == run.benchmark.metric and run.benchmark.direction == "max")
+    sign = -1 if falling else 1
+    return sorted(rows, key=lambda row: (name not in row["metrics"], sign * row["metrics"].get(name, 0)))
+
+
+def as_table(run: Run, ledger: dict[str, Any], sort: str | None = None, limit: int | None = None) -> str:
+    rows, digits = _rows(run, ledger, sort), run.benchmark.display_digits
+    if not rows:
+        return "No launches yet."
+    found = [name for row in rows for name in row["metrics"]]
+    names = list(dict.fromkeys([run.benchmark.metric, *([sort.removeprefix("-")] if sort else []), *found]))[:4]
+    launches = text.table(
+        ["LAUNCH", "TASKS", "COMMIT", "GPU-SECONDS", "WHY", "COMMAND"],
+        [
+            [
+                it["name"],
+                len(it["tasks"]),
+                it["commit"][:10],
+                it["gpu_seconds"]["used"],
+                text.line(it["why"], 60),
+                text.line(it["command"], 80),
+            ]
+            for it in ledger["launches"]
+        ],
+    )
+    tasks = text.table(
+        ["LAUNCH", "TASK", "STATE", "SECONDS", *names, "PARAMETERS"],
+        [
+            [
+                row["launch"],
+                row["index"],
+                row["state"],
+                "-" if row["elapsed_seconds"] is None else row["elapsed_seconds"],
+                *(text.number(row["metrics"].get(name), digits) for name in names),
+                text.settings(row["params"]),
+            ]
+            for row in rows[:limit]
+        ],
+    )
+    more = f"\n... and {len(rows) - limit:,} more; --json has them all." if limit and len(rows) > limit else ""
+    return f"{launches}\n\n{tasks}{more}"
+
+
+def as_csv(run: Run, ledger: dict[str, Any], sort: str | None = None) -> str:
+    rows, out = _rows(run, ledger, sort), io.StringIO()
+    fixed = ["launch", "index", "state", "exit_code", "elapsed_seconds"]
+    columns = [
+        (group, name)
+        for group in ("params", "metrics")
+        for name in dict.fromkeys(n for row in rows for n in row[group])
+    ]
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow([*fixed, *(f"{group}.{name}" for group, name in columns)])
+    for row in rows:
+        writer.writerow(map(_safe, [*(row[key] for key in fixed), *(row[group].get(name) for group, name in columns)]))
+    return out.getvalue()
+
+
+def _safe(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, dict | list | bool):
+        return json.dumps(value)
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+@dataclass(frozen=True)
+class Result:
+    index: int
+    params: Params
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    failure: TaskFailure
+    indexes: list[int]
+
+    @property
+    def advice(self) -> str:
+        return ADVICE.get(self.failure.kind, "")
+
+
+@dataclass(frozen=True)
+class Digest:
+    """A launch of any size, in a few lines."""
+
+    batch: Batch
+    states: str
+    spend: budget.Spend
+    best: list[Result]
+    failures: list[FailureGroup]
+    other_failures: int
+    artifacts: int
+    left_out: list[str]
+
+
+def digest(run: Run, batch: Batch) -> Digest:
+    metric, sign = run.benchmark.metric, -1 if run.benchmark.direction == "max" else 1
+    all_ends = run.ends(batch)
+    ends = [end for end in all_ends if end]
+    results = [
+        Result(end.index, batch.plan.params[end.index], end.side().metrics) for end in ends if end.side().metrics
+    ]
+    results.sort(key=lambda it: (metric not in it.metrics, sign * it.metrics.get(metric, 0)))
+    groups = sorted(_group_failures(ends, metric), key=lambda group: -len(group.indexes))
+    records = [(end.index, end.record) for end in ends if end.record]
+    states = Counter(end.state if end else "unfinished" for end in all_ends)
+    return Digest(
+        batch=batch,
+        states=", ".join(f"{n:,} {state}" for state, n in states.most_common()),
+        spend=budget.spend(run, [batch]),
+        best=results[:BEST],
+        failures=groups[:FAILURES],
+        other_failures=sum(len(group.indexes) for group in groups[FAILURES:]),
+        artifacts=sum(record.artifacts for _, record in records),
+        left_out=[f"task {index}: {item}" for index, record in records for item in record.left_out],
+    )
+
+
+def _group_failures(ends: list[TaskEnd], metric: str) -> list[FailureGroup]:
+    """Failures are the same where their last lines differ only in numbers."""
+    groups: dict[tuple[str, str], FailureGroup] = {}
+    for end in ends:
+        if failure := classify(end, metric=metric):
+            gist = "".join(it for it in failure.excerpt.rpartition("\n")[2] if not it.isdigit())
+            groups.setdefault((failure.kind, gist), FailureGroup(failure, [])).indexes.append(end.index)
+    return list(groups.values())
+
+
+def log_name(run: Run, batch: Batch, index: int) -> str:
+    """The log of a task's last attempt."""
+    attempts = run.attempts(batch)
+    if not 0 <= index < len(attempts):
+        raise Refused(f"{batch.plan.name} has the tasks 0 to {len(attempts) - 1}, and no task {index}.")
+    return f"{attempts[index][-1][0].key}/{index}.log"
+
+
+def as_queue(run: Run, queue: Queue | None) -> str:
+    if any(job.plan.batch for job in run.open_jobs) and not queue:
+        return "The scheduler is not answering. The launches stand; try again later."
+    rows = []
+    for job in run.open_jobs:
+        if batch := run.batches.get(job.plan.batch or ""):
+            tasks = list(queue.tasks(JobRef(run.id, job.key, job.id or "")).values()) if queue else []
+            running = sum(task.state == "running" for task in tasks)
+            reasons = ", ".join(sorted({task.reason for task in tasks if task.state == "pending"}))
+            rows.append([batch.plan.name, job.id, running, len(job.unsettled) - running, len(job.ends), reasons])
+    return (
+        text.table(["LAUNCH", "JOB", "RUNNING", "PENDING", "DONE", "WAITS FOR"], rows)
+        if rows
+        else "Nothing is queued or running."
+    )

@@ -1,0 +1,51 @@
+"""Text lives in templates. A file of the same name in `ROOT/templates` takes the place of ours."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from outerloop.common.errors import Failure
+from outerloop.core import budget
+from outerloop.store.paths import Root
+from outerloop.views import text
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_FILTERS = (
+    text.cell, text.count, text.fenced, text.inert, text.line, text.moment, text.number, text.quoted,
+    text.settings, text.shell, text.signed, text.span, budget.hours,
+)  # fmt: skip
+
+
+@cache
+def _environment(root: Root) -> "Environment":
+    import jinja2  # An idle tick renders nothing.
+
+    compiled = None
+    with suppress(OSError):
+        (root.path / "templates.cache").mkdir(exist_ok=True)
+        compiled = jinja2.FileSystemBytecodeCache(str(root.path / "templates.cache"))
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([root.path / "templates", Path(__file__).with_name("templates")], "utf-8-sig"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        bytecode_cache=compiled,
+    )
+    environment.filters |= {function.__name__: function for function in _FILTERS}
+    return environment
+
+
+def render(root: Root, name: str, **values: object) -> str:
+    from jinja2 import TemplateError
+
+    try:
+        return _environment(root).get_template(name).render(values).strip() + "\n"
+    except (TemplateError, UnicodeDecodeError) as error:
+        where = f", line {error.lineno}" if hasattr(error, "lineno") else ""
+        raise Failure(
+            f"the template {name}{where}: {error}. Fix or remove your copy in {root.path}/templates."
+        ) from error

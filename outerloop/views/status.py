@@ -1,0 +1,178 @@
+"""What a run is doing, what it waits for, what it has spent, and what needs a person."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from outerloop.core import budget
+from outerloop.core.records import Verdict
+from outerloop.core.rules import agent, review
+from outerloop.core.seen import JobRef, Queue
+from outerloop.core.state import Batch, Run
+from outerloop.store.paths import Root
+from outerloop.views import documents, ledger, text
+
+# Trouble that has come back this often is not going to pass by itself.
+STUBBORN = 4
+
+
+def as_json(root: Root, run: Run) -> dict[str, Any]:
+    pull = run.pull
+    return {
+        "id": run.id,
+        "target": run.start.target,
+        "benchmark": run.start.benchmark,
+        "state": state(run),
+        "waiting_for": waiting_for(run),
+        "needs": needs(run),
+        "outcome": run.end and run.end.outcome,
+        "reason": run.end and run.end.reason,
+        "report": documents.report(root, run) if run.end else run.report or None,
+        "report_file": str(root.run(run.id).report) if run.wrapped else None,
+        "pr": pull and {"branch": run.branch, "body": run.pull_body} | pull.model_dump(),
+        "verdicts": [verdict_json(trial.verdict) for trial in run.trials if trial.verdict],
+        "budget": {
+            "gpu_seconds": {"limit": budget.limit(run), "remaining": budget.remaining(run)} | asdict(budget.spend(run)),
+            "usd": {
+                "limit": run.start.contract.budgets.usd_per_run,
+                "used": run.usd,
+                "complete": cost_is_known(run),
+            },
+        },
+        "legs": [
+            {"number": leg.lease.number, "lens": leg.lease.lens, "ended": leg.end and leg.end.how}
+            | (leg.end.usage.model_dump() if leg.end else {})
+            for leg in run.legs
+        ],
+        "started_at": text.moment(run.started_at),
+        "ended_at": run.ended_at and text.moment(run.ended_at),
+    }
+
+
+def verdict_json(verdict: Verdict) -> dict[str, Any]:
+    return verdict.model_dump(mode="json")
+
+
+def state(run: Run) -> str:
+    return "ended" if run.end else run.phase
+
+
+def cost_is_known(run: Run) -> bool:
+    return run.start.agent == "tuner" or all(leg.end.usage.usd is not None for leg in run.legs if leg.end)
+
+
+def dollars(run: Run) -> str:
+    if cost_is_known(run):
+        return f"${run.usd:.2f}"
+    return f"at least ${run.usd:.2f}" if run.usd else "unknown"
+
+
+def waiting_for(run: Run, queue: Queue | None = None) -> str | None:
+    if run.closed:
+        return None
+    for area, trouble in run.troubles.items():
+        if not run.leg and (area != "merge" or review.at_rest(run)):
+            left = trouble.retry_at - time.time()
+            when = f"at {text.moment(trouble.retry_at)}" if left > 0 else "at the next tick"
+            return f"{area} trouble: {text.line(trouble.reason, 400)}; retrying {when}"
+    if run.end:
+        return "its jobs to drain" if any(job.plan.batch for job in run.open_jobs) else None
+    if run.leg:
+        return None
+    if run.trial and not agent.leg_is_due(run):
+        return _trial(run, queue)
+    if review.at_rest(run):
+        return "review of its PR"
+    if agent.leg_is_due(run) or not (launches := agent.running_launches(run)):
+        return "its next leg to start"
+    return "; ".join(f"launch {batch.plan.name}: {_progress(run, batch, queue)}" for batch in launches[:3])
+
+
+def _trial(run: Run, queue: Queue | None) -> str:
+    assert run.trial
+    if run.trial.judged:
+        return f"the {lens} reviewer" if (lens := review.next_lens(run)) else "its PR to be published"
+    if not run.trial.batches:
+        return "the gate"
+    batch = run.batches[run.trial.batches[-1]]
+    what = f"pairs of {batch.plan.name}" if batch.plan.kind == "pairs" else "checks"
+    return f"the gate, {what}: {_progress(run, batch, queue)}"
+
+
+def _progress(run: Run, batch: Batch, queue: Queue | None) -> str:
+    done = f"{ledger.done(run, batch, queue):,} of {len(batch.plan.params):,} done"
+    job = run.jobs[batch.jobs[-1]]
+    tasks = queue.tasks(JobRef(run.id, job.key, job.id or "")).values() if queue else []
+    reasons = {task.reason for task in tasks if task.state == "pending"} - {"None", ""}
+    return f"{done} (waiting on {', '.join(sorted(reasons))})" if reasons else done
+
+
+def needs(run: Run) -> str | None:
+    """What only a person can do."""
+    if run.end:
+        return text.line(run.end.reason, 300) if run.end.outcome == "failed" else None
+    for area, trouble in run.troubles.items():
+        if trouble.count >= STUBBORN or area == "merge":
+            return f"fix this: {text.line(trouble.reason, 300)}"
+    if not (run.pull and run.claim and review.at_rest(run)):
+        return None
+    if review.is_draft(run, run.claim):
+        return f"judge the draft {run.pull.url}"
+    if run.conflict == run.bases[-1]:
+        return f"resolve the conflict in {run.pull.url}"
+    stale = run.claim.plan.sealed.base != run.bases[-1] and not budget.remeasurements_left(run)
+    return f"review {run.pull.url}" if run.contract.merge == "manual" or stale else None
+
+
+def summary(run: Run, verdict: Verdict) -> str:
+    digits = run.benchmark.display_digits
+    said = f"{'credited' if verdict.credited else 'not credited'}: {verdict.reason}"
+    if verdict.gain is None:
+        return said
+    interval = f" [{', '.join(text.signed(it, digits) for it in verdict.interval)}]" if verdict.interval else ""
+    return (
+        f"{run.benchmark.metric} {text.number(verdict.base, digits)} -> {text.number(verdict.candidate, digits)}, "
+        f"gain {text.signed(verdict.gain, digits)}{interval} over {text.count(verdict.pairs, 'pair')}; {said}"
+    )
+
+
+def row(run: Run, queue: Queue | None) -> list[str]:
+    doing = waiting_for(run, queue)
+    if run.end:
+        doing = f"{run.end.outcome}: {text.line(run.end.reason, 70)}"
+    elif run.leg:
+        doing = f"the {run.leg.lease.lens} reviewer" if run.leg.lease.lens else f"leg {run.leg.lease.number}"
+    else:
+        doing = f"waits for {doing}" if " trouble: " not in (doing or "") else doing
+    spent = f"{budget.spend(run).used / 3600:.2f}/{budget.limit(run) / 3600:g}"
+    return [
+        run.id,
+        run.start.target.rpartition("/")[2],
+        run.start.benchmark,
+        state(run),
+        spent,
+        dollars(run),
+        doing or "",
+    ]
+
+
+HEADER = ["RUN", "TARGET", "BENCHMARK", "STATE", "GPU-HOURS", "MODEL", "NOW"]
+
+
+def detail(root: Root, run: Run, queue: Queue | None = None) -> str:
+    spent = budget.spend(run)
+    facts = [
+        ("run", f"{run.id}: {run.start.benchmark} on {run.start.target} ({run.start.base_branch})"),
+        ("state", f"ended, {run.end.outcome}: {run.end.reason}" if run.end else state(run)),
+        ("waits for", waiting_for(run, queue)),
+        ("needs you", None if run.end else needs(run)),
+        ("idea", run.start.idea),
+        ("GPU time", f"{budget.hours(spent.used)} used of {budget.hours(budget.limit(run))}; "
+                     f"{budget.hours(spent.outstanding)} outstanding, {budget.hours(spent.refunded)} refunded"),
+        ("model", f"{text.count(len(run.legs), 'leg')}, cost {dollars(run)}" if run.legs else None),
+        ("launches", ", ".join(batch.plan.name for batch in run.launches)),
+        *((f"trial {it.number}", summary(run, it.verdict) if it.verdict else it.void) for it in run.trials),
+        ("PR", run.pull and f"{run.pull.url} ({'draft' if run.pull.draft else run.pull.state})"),
+        ("report", str(root.run(run.id).report) if run.wrapped else None),
+    ]  # fmt: skip
+    return "\n".join(f"{name:<10} {text.line(value, 1500)}" for name, value in facts if value)

@@ -1,0 +1,79 @@
+"""Numbers, tables and outside text, for terminals, prompts and Markdown."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from outerloop.common.markdown import defuse
+from outerloop.common.metrics import plain
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """`digits` decimals, or as many significant digits where that would show a small number as 0."""
+    if value is None:
+        return "-"
+    tiny = value and abs(value) < 10.0 ** (1 - digits) and abs(value) < 1
+    return f"{value:.{max(digits, 2)}g}" if tiny or abs(value) >= 1e12 else f"{value:.{digits}f}"
+
+
+def signed(value: float | None, digits: int = 4) -> str:
+    return ("+" if value and value > 0 else "") + number(value, digits)
+
+
+def count(n: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("ch") else "s")
+    return f"{n:,} {noun if n == 1 else plural}"
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if abs(seconds) >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def line(text: object, width: int = 200) -> str:
+    """Outside text as one line that cannot move a terminal's cursor."""
+    flat = " ".join(plain(str(text)).split())
+    return flat if len(flat) <= width else flat[: width - 3] + "..."
+
+
+def settings(params: dict[str, Any], width: int = 200) -> str:
+    return line(" ".join(f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v}" for k, v in params.items()), width)
+
+
+def shell(command: list[str]) -> str:
+    """One word is a shell command already."""
+    return command[0] if len(command) == 1 else shlex.join(command)
+
+
+def fenced(text: str, label: str = "text") -> str:
+    """Outside text as data: nothing in it can close the fence."""
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}{label}\n{plain(text).strip(chr(10))}\n{fence}"
+
+
+def inert(text: str) -> str:
+    """Markdown that mentions nobody, closes nothing, and has no HTML or images."""
+    return re.sub(r"<(?=[A-Za-z/!?])|!(?=\[)", "\\g<0>\u200b", defuse(plain(text)))
+
+
+def quoted(text: str) -> str:
+    """An agent's Markdown, set apart so that it cannot pass for the kernel's, or swallow what follows."""
+    return "\n".join(f"> {row}".rstrip() for row in inert(text).strip().split("\n"))
+
+
+def cell(text: object, width: int = 200) -> str:
+    return re.sub(r"[\\|`*\[\]]", r"\\\g<0>", inert(line(text, width)))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(header), *([line(value, 300) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
