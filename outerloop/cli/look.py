@@ -9,6 +9,7 @@ import click
 from outerloop.cli.shared import command_line, emit, json_option, run_argument, run_id, say, with_world
 from outerloop.common.metrics import plain
 from outerloop.core import requests
+from outerloop.core.campaign.journal import Campaign
 from outerloop.core.seen import Queue
 from outerloop.core.state import Run
 from outerloop.kernel import observe
@@ -16,6 +17,7 @@ from outerloop.kernel.world import World
 from outerloop.store.journal import Unreadable
 from outerloop.store.paths import listing
 from outerloop.store.runs import all_ids, log_names, open_log
+from outerloop.views import campaign as campaign_views
 from outerloop.views import ledger, text
 from outerloop.views import status as views
 
@@ -33,6 +35,16 @@ def read_runs(world: World, ids: list[str]) -> tuple[list[Run], dict[str, str]]:
         except Unreadable as error:
             damaged[id] = str(error) + ("" if error.newer else f". `{command_line(world, 'cancel', id)}` ends the run.")
     return sorted(runs, key=lambda run: run.started_at), damaged
+
+
+def read_campaigns(world: World, damaged: dict[str, str]) -> list[Campaign]:
+    found = []
+    for id in listing(world.root.campaigns):
+        try:
+            found.append(world.campaign(id).state)
+        except Unreadable as error:
+            damaged[id] = str(error)
+    return sorted(found, key=lambda campaign: campaign.started_at)
 
 
 def _shown_ids(world: World, everything: bool) -> list[str]:
@@ -65,6 +77,8 @@ def _overview(world: World, everything: bool) -> str:
         if runs
         else "No runs. `outerloop run TARGET` starts one."
     ]
+    if running := [it for it in read_campaigns(world, damaged) if not it.conclusion]:
+        parts.append(campaign_views.table(running))
     needs = {run.id: need for run in runs if (need := views.needs(run))} | tick.get("problems", {}) | damaged
     sections = {"Needs you": needs, "Idle": tick.get("idle", {})}
     parts += [

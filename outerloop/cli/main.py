@@ -17,6 +17,7 @@ COMMANDS = {
     },
     "Start": {
         "run": ("start", "Start a run on a target."),
+        "campaign": ("campaign", "Evolve a population of candidates, and publish the winner."),
         "compare": ("start", "Put two refs through the gate."),
         "verify": ("start", "Measure a run's claim again, on fresh seeds."),
     },
@@ -24,6 +25,7 @@ COMMANDS = {
         "status": ("look", "Show what each run is doing, and what needs a person."),
         "history": ("look", "Show a run's launches and tasks."),
         "logs": ("look", "Show a run's transcripts, or a task's output."),
+        "lessons": ("campaign", "Search what earlier runs found, or add to it."),
         "events": ("look", "Print a run's journal."),
     },
     "Steer": {

@@ -1,24 +1,28 @@
 """Commands that start something."""
 
 import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import click
 
 from outerloop.cli.follow import follow, how_to_follow
 from outerloop.cli.shared import emit, json_option, run_argument, run_id, say, with_world
-from outerloop.common.errors import Failure
+from outerloop.common.errors import Failure, Refused
+from outerloop.core.events import Started
 from outerloop.core.measurements import measurements
 from outerloop.core.verdict import Pair
-from outerloop.kernel import measuring, starting
+from outerloop.kernel import measuring, starting, warm_start
 from outerloop.kernel.driver import QUICK, Driver
 from outerloop.kernel.world import World
 from outerloop.store.runs import RunJournal
 from outerloop.views import status, text
 
 NOT_CREDITED = 3
+MAX_IDEA = 20_000
 
 benchmark_option = click.option("--benchmark", metavar="NAME", help="Default: the contract's first.")
-base_option = click.option("--base", metavar="BRANCH", help="Default: the target's default branch.")
 wait_option = click.option("--wait", is_flag=True, help="Follow it until it ends or rests on an open PR.")
 
 
@@ -27,20 +31,38 @@ def notify(source: starting.Source) -> None:
         say(f"notice: {notice}")
 
 
+def begin_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Where a run or a campaign begins."""
+    for option in (
+        click.option("--best-effort", is_flag=True, help="Skip and name the patches that do not apply."),
+        click.option("--from", "runs", multiple=True, metavar="RUN", help="Replay that run's gain first."),
+        click.option("--patch", multiple=True, metavar="FILE", help="Replay this patch first. Repeatable."),
+        click.option("--idea", default="", metavar="TEXT", help="What the agent should try first."),
+        click.option("--base", metavar="BRANCH", help="Default: the target's default branch."),
+        benchmark_option,
+    ):
+        command = option(command)
+    return command
+
+
+def plan(world: World, target: str, options: dict[str, Any]) -> tuple[starting.Source, Started]:
+    if len(idea := options["idea"]) > MAX_IDEA:
+        raise Refused(f"the idea has {len(idea):,} characters, and the limit is {MAX_IDEA:,}. Shorten it.")
+    source = starting.open_target(world, target, options["base"])
+    started = starting.plan_run(world, source, options["benchmark"]).model_copy(update={"idea": idea})
+    patches = [Path(name) for name in options["patch"]]
+    return source, warm_start.replay(world, source, started, options["runs"], patches, options["best_effort"])
+
+
 @click.command(epilog='Example: outerloop run acme/speedrun --idea "try a cosine schedule" --wait')
 @click.argument("target")
-@benchmark_option
-@base_option
-@click.option("--idea", default="", metavar="TEXT", help="What the agent should try first.")
+@begin_options
 @wait_option
 @json_option
 @with_world
-def run(
-    world: World, target: str, benchmark: str | None, base: str | None, idea: str, wait: bool, as_json: bool
-) -> None:
+def run(world: World, target: str, wait: bool, as_json: bool, **options: Any) -> None:
     """Start a run on TARGET: owner/repo, its GitHub URL, or the path of a git repository."""
-    source = starting.open_target(world, target, base)
-    started = starting.plan_run(world, source, benchmark).model_copy(update={"idea": idea})
+    source, started = plan(world, target, options)
     notify(source)
     journal = starting.start(world, started, "operator")
     say(f"Started run {started.id}: {started.benchmark} on {source.target} at {source.base[:10]}")

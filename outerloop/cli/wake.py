@@ -16,5 +16,9 @@ def wake(prefix: str, root: str | None, job: str | None) -> None:
     """Do what is due for one run, and host its leg in this process if one is due. Harmless at any time."""
     world = World(Root.find(given_root(root)), job)
     run = steering.wake(world, run_id(world, prefix))
+    if run.start.campaign and (run.end or run.pull):  # The last lane to end takes the campaign on, with no tick.
+        from outerloop.kernel.campaigns import CampaignDriver
+
+        CampaignDriver(World(world.root), world.campaign(run.start.campaign)).drive()
     for area, trouble in run.troubles.items():
         print(f"{area} trouble: {trouble.reason}")

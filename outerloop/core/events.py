@@ -45,6 +45,7 @@ class Started(Value):
     idea: str = ""
     issue: Issue | None = None
     line: str | None = None
+    campaign: str | None = None
     lane: Lane | None = None
     replayed: list[str] = []
 

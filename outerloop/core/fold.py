@@ -144,6 +144,7 @@ def _forge(run: Run, event: ev.ForgeEvent, at: float) -> None:
             trial = run.trials[event.trial - 1]
             trial.published, run.pull, run.pull_body = True, event.pull, event.body
             run.heads.setdefault(event.pull.head, at)
+            run.conflict = None
             if trial.plan.purpose == "remeasure" and event.pull.head == trial.plan.sealed.commit:
                 run.required.append(trial.plan.sealed.base)
         case ev.Withheld():

@@ -4,24 +4,28 @@ A first leg, a wake job, a tick and a typed command differ only in the powers th
 """
 
 import os
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
 
 from outerloop.common.errors import Failure, Unavailable
 from outerloop.core import effects as fx
 from outerloop.core import events as ev
 from outerloop.core.records import Area
 from outerloop.core.rules import agent, decide, review
-from outerloop.core.rules.steps import statuses, troubled
-from outerloop.core.seen import News, Power, Queue, Seen
+from outerloop.core.rules.steps import Step, troubled
+from outerloop.core.seen import JobRef, News, Power, Queue, Seen
 from outerloop.core.state import Run
 from outerloop.core.transitions import IllegalEvent
 from outerloop.kernel import jobs, legs, observe
 from outerloop.kernel.observe import Poll, Records
 from outerloop.kernel.perform import perform
 from outerloop.kernel.world import World
-from outerloop.store.runs import RunJournal
+from outerloop.store.journal import Journal
 
 QUICK: frozenset[Power] = frozenset({"compute", "summon"})
 THOROUGH: frozenset[Power] = QUICK | {"forge", "tidy"}
@@ -30,30 +34,48 @@ WAKE: frozenset[Power] = THOROUGH | {"host", "linger"}
 LINGER_SECONDS = 120
 
 
+S = TypeVar("S", bound=BaseModel)
+E = TypeVar("E", bound=BaseModel)
+F = TypeVar("F")
+
+
 @dataclass
-class Driver:
+class Loop(ABC, Generic[S, E, F]):
+    """Takes the first step that is due, and asks again. It tries an effect once, so it always comes to an end."""
+
     world: World
-    journal: RunJournal
+    journal: Journal[S, E]
+    _tried: set[F] = field(default_factory=set, init=False)
+
+    def drive(self) -> S:
+        while step := next((it for it in self._steps() if isinstance(it, list) or it not in self._tried), None):
+            if isinstance(step, list):
+                self.journal.append(step)
+            else:
+                self._tried.add(step)
+                self._perform(step)
+        self.journal.save_cache()
+        return self.journal.state
+
+    @abstractmethod
+    def _steps(self) -> Iterator[list[E] | F]: ...
+
+    @abstractmethod
+    def _perform(self, effect: F) -> None: ...
+
+
+@dataclass
+class Driver(Loop[Run, ev.Event, fx.Effect]):
     powers: frozenset[Power]
     poll: Poll | None = None  # An old answer can delay a step, but never cause a wrong one.
     news: News | None = None
     unavailable: set[Area] = field(default_factory=set)
     _records: Records = field(default_factory=dict)
-    _tried: set[fx.Effect] = field(default_factory=set)
     _lingered: float = 0
 
-    def drive(self) -> Run:
-        while True:
-            seen = self._observe()
-            steps = decide(self.journal.state, seen)
-            step = next((step for step in steps if isinstance(step, list) or step not in self._tried), None)
-            if step is None:
-                self.journal.save_cache()
-                return self.journal.state
-            if isinstance(step, list):
-                self.journal.append(step)
-            else:
-                self._perform(step, seen)
+    def _steps(self) -> Iterator[Step]:
+        seen = self._observe()
+        return decide(self.journal.state, seen)
 
     def _observe(self) -> Seen:
         world, run = self.world, self.journal.refresh()
@@ -81,12 +103,11 @@ class Driver:
             news=self.news,
         )
 
-    def _perform(self, effect: fx.Effect, seen: Seen) -> None:
-        self._tried.add(effect)
+    def _perform(self, effect: fx.Effect) -> None:
         if isinstance(effect, fx.Linger):
             return self._linger()
         run = self.journal.state
-        job_ends = self._job_ends(run, seen)
+        job_ends = self._job_ends(run)
         try:
             if isinstance(effect, fx.Host):
                 legs.host(self.world, self.journal, effect, job_ends, self._drive_jobs)
@@ -125,10 +146,10 @@ class Driver:
         if self._lingered < LINGER_SECONDS and not self.world.stopping:
             self._tried.discard(fx.Linger())
 
-    def _job_ends(self, run: Run, seen: Seen) -> float:
+    def _job_ends(self, run: Run) -> float:
         """When the wake job that this process runs in reaches its time limit."""
-        job = run.jobs.get(seen.me.job or "")
+        job, queue = run.jobs.get(self.world.me.job or ""), self.poll and self.poll.queue
         if not job:
             return float("inf")
-        status = (statuses(run, job, seen) or {}).get(0)
+        status = queue.tasks(JobRef(run.id, job.key, job.id or "")).get(0) if queue else None
         return (status and status.ends_at) or self.world.began + jobs.wake_seconds(run)

@@ -22,7 +22,6 @@ from outerloop.spec.reading import MAX_BYTES
 from outerloop.store.journal import Unreadable
 from outerloop.store.runs import RunJournal, new_id
 
-MAX_IDEA = 20_000
 # How long an admitted run may take to write its first event before its place is given away.
 BIRTH_SECONDS = 600
 
@@ -170,12 +169,17 @@ def _standing(world: World, id: str) -> Standing:
     if world.root.run(id).packed.exists() or world.root.run(id).damaged.exists():
         return "over"
     try:
+        if (world.root.campaigns / id).exists():
+            return "over" if world.campaign(id).state.conclusion else "active"
         run = world.journal(id).read()
     except Unreadable:
         return "active"  # It may still have jobs.
     if not run:
         return "never-began"
-    return "over" if run.end and run.wrapped else "resting" if run.end or review.at_rest(run) else "active"
+    # The next run in this slot must find the research line as this one left it.
+    if run.wrapped and (not run.start.line or run.archived == "final"):
+        return "over"
+    return "resting" if run.end or review.at_rest(run) else "active"
 
 
 def enter(world: World, target: str, contract: Contract, request: Admitted) -> Admitted:
@@ -188,8 +192,6 @@ def enter(world: World, target: str, contract: Contract, request: Admitted) -> A
 
 
 def start(world: World, started: ev.Started, origin: Origin) -> RunJournal:
-    if len(started.idea) > MAX_IDEA:
-        raise Refused(f"the idea has {len(started.idea):,} characters, and the limit is {MAX_IDEA:,}. Shorten it.")
     issue = started.issue.number if started.issue else None
     request = Admitted(run=started.id, benchmark=started.benchmark, origin=origin, holder=world.me, issue=issue)
     slot = enter(world, started.target, started.contract, request).slot

@@ -12,7 +12,7 @@ from outerloop.common.files import write_whole
 from outerloop.core import events as ev
 from outerloop.core.rules import review
 from outerloop.core.rules.steps import troubled
-from outerloop.core.seen import News, Tip
+from outerloop.core.seen import Tip
 from outerloop.core.state import Run
 from outerloop.kernel import chores, intake, observe
 from outerloop.kernel.driver import QUICK, THOROUGH, Driver
@@ -25,6 +25,8 @@ from outerloop.views.text import moment
 
 THREADS = 8
 CHORE_SECONDS = 5
+
+Tips = dict[str, Tip | Failure | None]
 
 
 @dataclass
@@ -39,28 +41,33 @@ class Tick:
     def sweep(self) -> dict[str, object]:
         world = self.world
         world.root.make()
-        journals = self._load()
+        self._serve(listing(world.root.live), self._configured())
+        for id in listing(world.root.campaigns):
+            with self._isolated(id):
+                _drive_campaign(world, id)
+        with self._isolated("chores"):
+            chores.sweep(world, world.now() + CHORE_SECONDS)
+        report = {"at": moment(world.now()), "runs": self.runs, "started": self.started}
+        report |= {"idle": self.idle, "problems": self.problems}
+        write_whole(world.root.last_tick, world.secrets.redact(json.dumps(report)))
+        return report
+
+    def sweep_campaign(self, id: str) -> None:
+        """The same for one campaign and its runs, for someone who follows it."""
+        self._serve([run for run in listing(self.world.root.live) if run.startswith(id)], [])
+        _drive_campaign(self.world, id)
+
+    def _serve(self, ids: list[str], configured: list[str]) -> None:
+        journals = self._load(ids)
         self._move_jobs(journals)
         # Whatever may be slow is done target by target, side by side, once every run has had its turn.
         by_target: dict[str, list[RunJournal]] = {}
         for id, journal in journals.items():
             if id not in self.problems and _needs_more(journal.state):
                 by_target.setdefault(journal.state.start.target, []).append(journal)
-        configured = self._configured()
         with ThreadPoolExecutor(THREADS) as pool:
             for target in {*by_target, *configured}:
                 pool.submit(self._tend, target, by_target.get(target, []), target in configured)
-        with self._isolated("chores"):
-            chores.sweep(world, world.now() + CHORE_SECONDS)
-        report = {
-            "at": moment(world.now()),
-            "runs": self.runs,
-            "started": self.started,
-            "idle": self.idle,
-            "problems": self.problems,
-        }
-        write_whole(world.root.last_tick, world.secrets.redact(json.dumps(report)))
-        return report
 
     @contextmanager
     def _isolated(self, name: str) -> Iterator[None]:
@@ -73,9 +80,9 @@ class Tick:
             traceback.print_exc()
             self.problems[name] = f"a bug in the kernel: {error!r}"
 
-    def _load(self) -> dict[str, RunJournal]:
+    def _load(self, ids: list[str]) -> dict[str, RunJournal]:
         journals = {}
-        for id in listing(self.world.root.live):
+        for id in ids:
             with self._isolated(id):
                 if (journal := self.world.journal(id)).read():
                     journals[id] = journal
@@ -107,36 +114,34 @@ class Tick:
         return targets
 
     def _tend(self, target: str, journals: list[RunJournal], configured: bool) -> None:
-        tips: dict[str, Tip | None] = {}
-        outage: Failure | None = None
+        tips: Tips = {}
         for journal in journals:
             with self._isolated(journal.folder.name):
-                run, news, powers = journal.refresh(), None, THOROUGH
+                run, news, error = journal.refresh(), None, None
                 if run.pull and not run.end and not run.troubled("forge", self.world.now()):
                     try:
-                        news = None if outage else self._news(run, tips)
-                    except Failure as error:
-                        outage = error
-                    self._note_forge(journal, outage)
-                driver = Driver(
-                    self.world,
-                    journal,
-                    powers - {"forge"} if outage else powers,
-                    self._polls.get(run.start.compute),
-                    news,
-                )
-                driver.drive()
+                        news = observe.news(self.world, run, self._tip(run, tips))
+                    except Failure as failure:
+                        error = failure
+                    self._note_forge(journal, error)
+                Driver(self.world, journal, THOROUGH, self._polls.get(run.start.compute), news).drive()
         if configured:
             with self._isolated(target):
                 self._start_runs(target)
 
-    def _news(self, run: Run, tips: dict[str, Tip | None]) -> News:
-        """One look at a base branch serves every run that was already there when it was taken."""
+    def _tip(self, run: Run, tips: Tips) -> Tip | None:
+        """One look at a base branch serves every run that knows that head already. So does one failure to look."""
         branch = run.start.base_branch
         seen = tips.get(branch)
-        if branch not in tips or (seen and seen.commit != run.bases[-1]):
-            tips[branch] = observe.tip(self.world, run)
-        return observe.news(self.world, run, tips[branch])
+        if isinstance(seen, Failure):
+            raise seen
+        if not seen or seen.commit != run.bases[-1]:
+            try:
+                seen = tips[branch] = observe.tip(self.world, run)
+            except Failure as error:
+                tips[branch] = error
+                raise
+        return seen
 
     def _note_forge(self, journal: RunJournal, error: Failure | None) -> None:
         retry_at = error.retry_at if isinstance(error, Unavailable) else None
@@ -156,6 +161,12 @@ class Tick:
                 Driver(self.world, journal, THOROUGH).drive()
         except Failure as error:
             self.idle[target] = str(error)
+
+
+def _drive_campaign(world: World, id: str) -> None:
+    from outerloop.kernel.campaigns import CampaignDriver  # Most ticks meet no campaign.
+
+    CampaignDriver(world, world.campaign(id)).drive()
 
 
 def _owes_nothing(run: Run) -> bool:

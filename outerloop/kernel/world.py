@@ -4,6 +4,7 @@ import os
 import time
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, get_args
 
 from outerloop.common.processes import birth, detach, module_command
 from outerloop.common.secrets import Secrets, job_environment
@@ -16,6 +17,9 @@ from outerloop.spec.load import load_settings
 from outerloop.store.journal import Journal, Kind
 from outerloop.store.paths import Root
 from outerloop.store.runs import RUN, RunJournal
+
+if TYPE_CHECKING:
+    from outerloop.core.campaign.journal import Campaign, CampaignEvent
 
 TARGET: Kind[Target, Admitted] = Kind(Target, [Admitted], fold_target)
 
@@ -48,6 +52,12 @@ class World:
 
     def target_journal(self, target: str) -> Journal[Target, Admitted]:
         return Journal(TARGET, self.root.target(target).journal, clock=self.now)
+
+    def campaign(self, id: str) -> "Journal[Campaign, CampaignEvent]":
+        from outerloop.core.campaign import journal  # Most processes meet no campaign.
+
+        kind = Kind(journal.Campaign, get_args(journal.CampaignEvent), journal.fold_campaign)
+        return Journal(kind, self.root.campaigns / id, secrets=self.secrets, clock=self.now)
 
     def mirror(self, target: str) -> Mirror:
         return Mirror(self.root.target(target).mirror)

@@ -54,7 +54,13 @@ class Kind(Generic[S, E]):
 def _fold_version() -> bytes:
     """A cached fold is good only for the code that made it."""
     package = Path(outerloop.__file__).parent
-    sources = sorted([*(package / "core").glob("*.py"), package / "spec" / "contract.py"])
+    sources = sorted(
+        [
+            *(package / "core").glob("*.py"),
+            package / "core" / "campaign" / "journal.py",
+            package / "spec" / "contract.py",
+        ]
+    )
     return b"%08x" % zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 

@@ -17,7 +17,6 @@ STUBBORN = 4
 
 
 def as_json(root: Root, run: Run) -> dict[str, Any]:
-    pull = run.pull
     return {
         "id": run.id,
         "target": run.start.target,
@@ -29,7 +28,7 @@ def as_json(root: Root, run: Run) -> dict[str, Any]:
         "reason": run.end and run.end.reason,
         "report": documents.report(root, run) if run.end else run.report or None,
         "report_file": str(root.run(run.id).report) if run.wrapped else None,
-        "pr": pull and {"branch": run.branch, "body": run.pull_body} | pull.model_dump(),
+        "pr": pull_json(run),
         "verdicts": [verdict_json(trial.verdict) for trial in run.trials if trial.verdict],
         "budget": {
             "gpu_seconds": {"limit": budget.limit(run), "remaining": budget.remaining(run)} | asdict(budget.spend(run)),
@@ -47,6 +46,10 @@ def as_json(root: Root, run: Run) -> dict[str, Any]:
         "started_at": text.moment(run.started_at),
         "ended_at": run.ended_at and text.moment(run.ended_at),
     }
+
+
+def pull_json(run: Run) -> dict[str, Any] | None:
+    return {"branch": run.branch, "body": run.pull_body} | run.pull.model_dump() if run.pull else None
 
 
 def verdict_json(verdict: Verdict) -> dict[str, Any]:
@@ -118,9 +121,10 @@ def needs(run: Run) -> str | None:
         return None
     if review.is_draft(run, run.claim):
         return f"judge the draft {run.pull.url}"
-    if run.conflict == run.bases[-1]:
+    sealed = run.claim.plan.sealed
+    if run.conflict == run.bases[-1] != sealed.base:
         return f"resolve the conflict in {run.pull.url}"
-    stale = run.claim.plan.sealed.base != run.bases[-1] and not budget.remeasurements_left(run)
+    stale = (run.pull.head, run.bases[-1]) != (sealed.commit, sealed.base) and not review.will_remeasure(run)
     return f"review {run.pull.url}" if run.contract.merge == "manual" or stale else None
 
 

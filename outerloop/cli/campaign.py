@@ -1,0 +1,213 @@
+"""Campaigns, and the lesson store that they share with ordinary runs."""
+
+import math
+import os
+import random
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from outerloop.cli.follow import narrating
+from outerloop.cli.look import read_campaigns
+from outerloop.cli.shared import command_line, emit, json_option, say, with_world
+from outerloop.cli.start import begin_options, notify, plan, wait_option
+from outerloop.common.errors import Refused
+from outerloop.common.files import MIB, decode, read_limited
+from outerloop.core.campaign.goal import parse_goal
+from outerloop.core.campaign.journal import Campaign, CampaignStarted, Limits
+from outerloop.core.campaign.samplers import DEFAULT_SAMPLER, SAMPLERS
+from outerloop.core.state import Run
+from outerloop.kernel import campaigns, starting
+from outerloop.kernel.campaigns import CampaignDriver, CampaignJournal
+from outerloop.kernel.tick import Tick
+from outerloop.kernel.world import World
+from outerloop.spec.contract import Benchmark, whole_seconds
+from outerloop.spec.load import choose_benchmark
+from outerloop.store import lessons as store
+from outerloop.store.paths import listing
+from outerloop.store.runs import new_id, resolve
+from outerloop.views import campaign as views
+from outerloop.views import text
+
+MAX_LANES, MAX_ROUNDS = 256, 10_000
+_AMOUNT = click.FloatRange(0, 1e9)
+
+id_argument = click.argument("prefix", metavar="ID")
+
+
+def limit_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--usd", type=_AMOUNT, help="Model cost of the whole campaign. Default: its runs' own limits."),
+        click.option("--gpu-hours", type=_AMOUNT, help="GPU time of the whole campaign. Default: likewise."),
+        click.option("--goal", metavar="'score >= X'", help="Stop once the best score meets this."),
+        click.option("--patience", type=click.IntRange(1), help="Stop after so many rounds with no new best."),
+    ):
+        command = option(command)
+    return command
+
+
+def _limits(before: Limits, benchmark: Benchmark, options: dict[str, Any]) -> Limits:
+    """`before`, with whichever of the limit options were given."""
+    goal, hours, usd = options["goal"], options["gpu_hours"], options["usd"]
+    if math.isnan((hours or 0) + (usd or 0)):
+        raise Refused("a budget must be a number. Check --gpu-hours and --usd.")
+    given = {
+        "patience": options["patience"],
+        "goal": None if goal is None else parse_goal(goal, benchmark),
+        "gpu_seconds": None if hours is None else round(hours * 3600),
+        "usd": usd,
+    }
+    return before.model_copy(update={name: value for name, value in given.items() if value is not None})
+
+
+@click.group(epilog="Example: outerloop campaign start . --lanes 4 --rounds 10 --goal 'score >= 2.6' --wait")
+def campaign() -> None:
+    """Evolve a population of candidates in rounds of parallel runs, and publish the winner."""
+
+
+@campaign.command(epilog="Example: outerloop campaign start . --lanes 4 --rounds 10 --patience 3 --wait")
+@click.argument("target")
+@click.option("--lanes", required=True, type=click.IntRange(1, MAX_LANES), help="Parallel runs in each round.")
+@click.option("--rounds", required=True, type=click.IntRange(1, MAX_ROUNDS), help="Stop after so many rounds.")
+@limit_options
+@click.option(
+    "--sampler", type=click.Choice(SAMPLERS, case_sensitive=False), default=DEFAULT_SAMPLER, show_default=True
+)
+@click.option("--islands", type=click.IntRange(2, MAX_LANES), default=2, help="For `island`. Default: 2.")
+@click.option("--seed", type=int, help="Every draw follows from it. Default: a random one.")
+@click.option("--screen", type=click.IntRange(2, 100), default=3, help="Seeds that score each candidate. Default: 3.")
+@click.option("--lane-minutes", type=click.FloatRange(0.01, 1e6), default=1440, help="A lane's time. Default: a day.")
+@click.option("--lessons", "seeding", type=click.Path(path_type=Path), help="Markdown to add to the lesson store.")
+@begin_options
+@wait_option
+@json_option
+@with_world
+def start(world: World, target: str, lanes: int, rounds: int, wait: bool, as_json: bool, **options: Any) -> None:
+    """Start a campaign on TARGET."""
+    if options["sampler"] == "greedy" and lanes > 1:
+        raise Refused("`greedy` has one parent to give, so it takes one lane. Use --lanes 1, or another sampler.")
+    if options["sampler"] == "island" and lanes < options["islands"]:
+        raise Refused(
+            f"each of the {options['islands']} islands needs a lane. Raise --lanes, or choose another sampler."
+        )
+    source, template = plan(world, target, options)
+    benchmark = choose_benchmark(source.contract, template.benchmark)
+    limits = _limits(Limits(rounds=rounds), benchmark, options)
+    seed = int.from_bytes(os.urandom(4)) if options["seed"] is None else options["seed"]
+    if options["seeding"]:
+        _add_lessons(world, source.target, options["seeding"])
+    started = CampaignStarted(
+        template=template.model_copy(update={"id": new_id("c")}),
+        lanes=lanes,
+        sampler=options["sampler"],
+        islands=options["islands"],
+        seed=seed,
+        screening_seeds=random.Random(f"{seed} screening").sample(range(1 << 30), options["screen"]),
+        lane_seconds=whole_seconds(options["lane_minutes"]),
+        limits=limits,
+    )
+    notify(source)
+    journal = campaigns.start(world, started)
+    say(f"Started campaign {journal.state.id}: {benchmark.name} on {source.target} at {source.base[:10]}")
+    _go_on(world, journal, wait, as_json)
+
+
+@campaign.command(epilog="Example: outerloop campaign status c4xk")
+@click.argument("prefix", metavar="[ID]", required=False)
+@json_option
+@with_world
+def status(world: World, prefix: str | None, as_json: bool) -> None:
+    """Show a campaign's progress, its best so far and that one's lineage; with no ID, list them all."""
+    if prefix:
+        return _show(world, _journal(world, prefix).state, as_json)
+    found = read_campaigns(world, {})
+    if as_json:
+        emit({"campaigns": [views.as_json(it, winners(world, it)) for it in found]})
+    else:
+        print(views.table(found) if found else "No campaigns.")
+
+
+@campaign.command(epilog="Example: outerloop campaign stop c4xk --discard")
+@id_argument
+@click.option("--discard", is_flag=True, help="Do not put the best so far through the gate.")
+@wait_option
+@json_option
+@with_world
+def stop(world: World, prefix: str, discard: bool, wait: bool, as_json: bool) -> None:
+    """Cancel a campaign's lanes, and put its best so far through the gate."""
+    journal = _journal(world, prefix)
+    campaigns.stop(journal, publish=not discard)
+    _go_on(world, journal, wait, as_json)
+
+
+@campaign.command(epilog="Example: outerloop campaign extend c4xk --rounds 5")
+@id_argument
+@click.option("--rounds", default=1, type=click.IntRange(1, MAX_ROUNDS), help="So many more rounds. Default: 1.")
+@limit_options
+@wait_option
+@json_option
+@with_world
+def extend(world: World, prefix: str, rounds: int, wait: bool, as_json: bool, **options: Any) -> None:
+    """Continue a campaign that has ended. --gpu-hours and --usd give its new totals."""
+    journal = _journal(world, prefix)
+    state = journal.state
+    limits = _limits(state.limits.model_copy(update={"rounds": max(0, state.round) + rounds}), state.benchmark, options)
+    campaigns.extend(world, journal, limits)
+    _go_on(world, journal, wait, as_json)
+
+
+def _journal(world: World, prefix: str) -> CampaignJournal:
+    return world.campaign(resolve(prefix, listing(world.root.campaigns), "campaign"))
+
+
+def winners(world: World, state: Campaign) -> list[Run]:
+    return [run for winner in state.winners if (run := world.journal(winner.run).read())]
+
+
+def _show(world: World, state: Campaign, as_json: bool) -> None:
+    runs = winners(world, state)
+    emit(views.as_json(state, runs)) if as_json else print(views.detail(state, runs))
+
+
+def _go_on(world: World, journal: CampaignJournal, wait: bool, as_json: bool) -> None:
+    state = CampaignDriver(world, journal).drive()
+    follow, halt = (command_line(world, "campaign", verb, state.id) for verb in ("status", "stop"))
+    if wait:
+        with narrating(f"  follow: {follow}\n  stop: {halt}") as narrator:
+            while True:
+                Tick(world).sweep_campaign(state.id)
+                state = journal.refresh()
+                for node in state.nodes.values():
+                    narrator.say(f"  {views.describe(state, node)}")
+                narrator.say(views.progress(state).partition(": ")[0])
+                if state.conclusion:
+                    break
+                world.sleep(max(1, world.compute(state.start.template.compute).poll_seconds / 2))
+    _show(world, state, as_json)
+    if state.halt and state.halt.detail:  # Its starting point could not be scored.
+        sys.exit(1)
+
+
+@click.command(epilog="Examples: outerloop lessons . --add notes.md; outerloop lessons acme/speedrun warmup schedule")
+@click.argument("target")
+@click.argument("query", nargs=-1)
+@click.option("--add", type=click.Path(path_type=Path), metavar="FILE", help="Add each section of a Markdown file.")
+@with_world
+def lessons(world: World, target: str, query: tuple[str, ...], add: Path | None) -> None:
+    """Search what earlier runs and campaigns on TARGET found, or add to it."""
+    target = starting.canonical(world, target)
+    if add:
+        _add_lessons(world, target, add)
+    else:
+        found = store.search(world.root.target(target).lessons, " ".join(query), 10)
+        print("\n\n".join(map(text.fenced, found)) or "No lesson matches.")
+
+
+def _add_lessons(world: World, target: str, file: Path) -> None:
+    world.root.make()
+    found = store.split(world.secrets.redact(decode(read_limited(file, MIB))))
+    added = sum(store.add(world.root.target(target).lessons, lesson) for lesson in found)
+    say(f"Added {text.count(added, 'lesson')} from {file}; the store had {len(found) - added} of them already.")

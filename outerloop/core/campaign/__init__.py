@@ -1,0 +1,1 @@
+"""Population search: a journal of rounds, whose lanes and winner are ordinary runs."""

@@ -1,0 +1,105 @@
+"""Choose each lane's parent.
+
+A sampler sees fitness, where higher is better whatever the direction, and uses only ranks and ratios
+of differences. So it draws the same for gains of 0.001 as for gains of 1,000.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Sequence
+from random import Random
+from statistics import median
+from typing import NamedTuple
+
+SAMPLERS = ("greedy", "random", "ucb1", "island", "weighted")
+DEFAULT_SAMPLER = "weighted"
+MIGRATION_ROUNDS = 5
+# How much likelier `weighted` is to draw the best than the median, as a power of e.
+SHARPNESS = 8.0
+EXPLORATION = 0.15
+
+
+class Member(NamedTuple):
+    id: str
+    fitness: float | None  # None for a candidate that failed: it counts as a child, and is never a parent
+    parent: str | None = None
+    round: int = 0
+    island: int | None = None  # None for the root, which is on every island
+
+
+class Choice(NamedTuple):
+    parent: str
+    island: int | None = None
+
+
+Fitness = dict[str, float]
+# From the members that can be parents, and everyone: the parents in order of preference.
+Order = Callable[[Fitness, Sequence[Member], Random], list[str]]
+
+
+def draw(sampler: str, members: Sequence[Member], lanes: int, round: int, seed: int, islands: int = 2) -> list[Choice]:
+    """A parent for each lane, distinct where the population allows. The same arguments give the same draw."""
+    random = Random(f"{seed} {round}")
+    if sampler != "island":
+        order = _ORDERS[sampler](_fitness(members), members, random)
+        return [Choice(order[lane % len(order)]) for lane in range(lanes)]
+    orders = [_weighted(pool, members, random) for pool in _islands(members, islands, round)]
+    choices: list[Choice] = []
+    for island in (lane % islands for lane in range(lanes)):
+        uses = Counter(choice.parent for choice in choices)
+        choices.append(Choice(min(orders[island], key=uses.__getitem__), island))
+    return choices
+
+
+def _fitness(members: Sequence[Member]) -> Fitness:
+    return {member.id: member.fitness for member in members if member.fitness is not None}
+
+
+def _greedy(pool: Fitness, members: Sequence[Member], random: Random) -> list[str]:
+    return sorted(pool, key=lambda id: -pool[id])
+
+
+def _random(pool: Fitness, members: Sequence[Member], random: Random) -> list[str]:
+    return random.sample(list(pool), len(pool))
+
+
+def _ucb1(pool: Fitness, members: Sequence[Member], random: Random) -> list[str]:
+    """A node's own scoring counts as its first pull. Else each new node would have infinite value, and since a
+    round adds as many nodes as it draws, no score would ever matter."""
+    ranked = sorted(pool.values())
+    pulls = Counter(member.parent for member in members)
+
+    def bound(id: str) -> float:
+        rank = (bisect_left(ranked, pool[id]) + bisect_right(ranked, pool[id])) / (2 * len(ranked))
+        return rank + EXPLORATION * math.sqrt(math.log(len(members) + 1) / (1 + pulls[id]))
+
+    return sorted(_random(pool, members, random), key=bound, reverse=True)
+
+
+def _weighted(pool: Fitness, members: Sequence[Member], random: Random) -> list[str]:
+    middle, children = median(pool.values()), Counter(member.parent for member in members)
+    reach = (max(pool.values()) - middle) or (middle - min(pool.values())) or 1
+
+    def key(id: str) -> float:
+        # Gumbel noise on log weights gives a weighted draw without replacement.
+        weight = SHARPNESS * (pool[id] - middle) / reach - math.log(1 + children[id])
+        return weight - math.log(random.expovariate(1) or math.ulp(0))
+
+    return sorted(pool, key=key, reverse=True)
+
+
+def _islands(members: Sequence[Member], islands: int, round: int) -> list[Fitness]:
+    """Who can be a parent on each island before `round`. Every few rounds, each one's best is copied to the next."""
+    pools: list[Fitness] = [{} for _ in range(islands)]
+    for past in range(round):
+        for island, pool in enumerate(pools):
+            pool |= _fitness([it for it in members if it.round == past and it.island in (None, island)])
+        if past and past % MIGRATION_ROUNDS == 0:
+            migrants = [max(pool.items(), key=lambda it: it[1]) for pool in pools]
+            for island, (id, fitness) in enumerate(migrants):
+                pools[(island + 1) % islands][id] = fitness
+    return pools
+
+
+_ORDERS: dict[str, Order] = {"greedy": _greedy, "random": _random, "ucb1": _ucb1, "weighted": _weighted}

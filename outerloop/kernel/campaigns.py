@@ -1,0 +1,162 @@
+"""Start, drive and steer campaigns."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from outerloop.common.errors import Refused
+from outerloop.core import events as ev
+from outerloop.core import requests
+from outerloop.core.campaign import journal as cj
+from outerloop.core.campaign import rules
+from outerloop.core.campaign.journal import Campaign, CampaignEvent
+from outerloop.core.fold import fold
+from outerloop.core.records import Lane, Sealed
+from outerloop.core.state import Run
+from outerloop.core.target import Admitted
+from outerloop.core.transitions import IllegalEvent
+from outerloop.kernel import preparing, starting, steering
+from outerloop.kernel.driver import QUICK, Driver, Loop
+from outerloop.kernel.world import World
+from outerloop.spec.contract import Contract, Scope
+from outerloop.store import lessons
+from outerloop.store.journal import Journal, Unreadable
+from outerloop.views import campaign as views
+
+CampaignJournal = Journal[Campaign, CampaignEvent]
+LESSONS = 4
+
+
+def start(world: World, started: cj.CampaignStarted) -> CampaignJournal:
+    """A campaign is admitted as one run, however many lanes it has."""
+    campaign, template = cj.fold_campaign(None, started, world.now()), started.template
+    if rules.why_stop(campaign):
+        raise Refused(f"the budget cannot pay for one round and the winner's gate. {views.least_budget(campaign)}")
+    _admit(world, template)
+    preparing.seed(world, fold(None, template.model_copy(update={"id": f"{template.id}r0"}), world.now()))
+    journal = world.campaign(template.id)
+    journal.append([started])
+    return journal
+
+
+def _admit(world: World, template: ev.Started) -> None:
+    request = Admitted(run=template.id, benchmark=template.benchmark, origin="campaign", holder=world.me)
+    starting.enter(world, template.target, template.contract, request)
+
+
+def stop(journal: CampaignJournal, publish: bool) -> None:
+    def halt(campaign: Campaign) -> list[CampaignEvent]:
+        if campaign.conclusion or (campaign.halt and publish):
+            return []
+        return [cj.Halted(reason=campaign.halt.reason if campaign.halt else "stopped", publish=publish)]
+
+    journal.transact(halt)
+
+
+def extend(world: World, journal: CampaignJournal, limits: cj.Limits) -> None:
+    def extension(campaign: Campaign) -> list[CampaignEvent]:
+        if not campaign.conclusion:
+            raise Refused(f"campaign {campaign.id} is still running. Extend it once it has ended.")
+        extended = cj.fold_campaign(campaign.model_copy(), cj.Extended(limits=limits), world.now())
+        if halt := rules.why_stop(extended):
+            fix = {"goal": "Give a new --goal.", "budget": "Raise --gpu-hours or --usd."}.get(halt.reason, halt.detail)
+            raise Refused(f"it would stop again at once ({halt.reason}). {fix}")
+        return [cj.Extended(limits=limits)]
+
+    extension(journal.refresh())
+    _admit(world, journal.state.start.template)
+    journal.transact(extension)
+
+
+@dataclass
+class CampaignDriver(Loop[Campaign, CampaignEvent, rules.CampaignEffect]):
+    def _steps(self) -> Iterator[list[CampaignEvent] | rules.CampaignEffect]:
+        campaign = self.journal.refresh()
+        runs: dict[str, Run | None] = {}
+        for id in rules.watched(campaign):
+            try:
+                runs[id] = self.world.journal(id).read()
+            except Unreadable as damage:
+                if damage.newer:
+                    raise
+        may_start = False
+        with suppress(Refused):
+            if campaign.closed and not campaign.halt:
+                starting.check_room(self.world)
+                may_start = True
+        return rules.decide(campaign, rules.Seen(self.world.now(), runs, may_start))
+
+    def _perform(self, effect: rules.CampaignEffect) -> None:
+        with suppress(IllegalEvent):  # Another driver has recorded this result.
+            self.journal.record(*perform(self.world, self.journal.state, effect))
+
+
+def perform(world: World, campaign: Campaign, effect: rules.CampaignEffect) -> list[CampaignEvent]:
+    match effect:
+        case rules.Begin(id):
+            draw = next((draw for draw in campaign.draws if draw.id == id), None)
+            try:
+                events = _lane(world, campaign, draw) if draw else _winner(world, campaign)
+            except Refused as error:
+                return [cj.Node(draw=draw, failure=str(error)) if draw else cj.Concluded(detail=str(error))]
+            journal = world.journal(id)
+            if journal.append(events):
+                if id not in rules.watched(world.campaign(campaign.id).state):  # It was stopped just now.
+                    steering.cancel(world, id, "the campaign was stopped", wait=False)
+                Driver(world, journal, QUICK).drive()
+        case rules.Abandon(id, reason):
+            steering.cancel(world, id, reason, wait=False)
+        case rules.Learn(round):
+            folder = world.root.target(campaign.start.template.target).lessons
+            for draw in campaign.draws:
+                lessons.add(folder, views.lesson(campaign, campaign.nodes[draw.id]))
+            return [cj.RoundClosed(round=round)]
+    return []
+
+
+def _run(campaign: Campaign, id: str, contract: Contract, gpu_seconds: int, usd: float, **fields: object) -> ev.Started:
+    budgets = contract.budgets.model_copy(update={"gpu_hours_per_run": gpu_seconds / 3600, "usd_per_run": usd})
+    own = {"id": id, "campaign": campaign.id, "contract": contract.model_copy(update={"budgets": budgets})}
+    return campaign.start.template.model_copy(update=own | fields)
+
+
+def _lane(world: World, campaign: Campaign, draw: cj.Draw) -> list[ev.Event]:
+    template, seeds = campaign.start.template, campaign.start.screening_seeds
+    # A lane is scored on its own benchmark alone. The suite is for the winner's gate.
+    benchmark, scope = requests.screening(campaign.benchmark, len(seeds)), template.contract.scope
+    narrowed = {"benchmarks": [benchmark, *(it for it in template.contract.benchmarks if it.name != benchmark.name)]}
+    contract = template.contract.model_copy(update=narrowed | {"scope": Scope(allowed=scope.allowed + scope.shared)})
+    if not draw.parents:
+        started = _run(campaign, draw.id, contract, draw.gpu_seconds, draw.usd, kind="measure", panel=[])
+        sealed = _sealed(world, template, template.start or template.base)
+        checks = contract.checks if template.start else []
+        return [started, ev.Submitted(test="score", sealed=sealed, checks=checks, benchmarks=[benchmark], seeds=seeds)]
+    parent, folder = campaign.nodes[draw.parents[0]], world.root.target(template.target).lessons
+    failures = [node.failure for node in campaign.population if node.draw.parents == draw.parents]
+    assert campaign.root
+    lane = Lane(
+        campaign=campaign.id,
+        seeds=seeds,
+        known=campaign.root.base,
+        lineage=views.history(campaign, parent),
+        lessons=lessons.search(folder, " ".join([parent.idea, template.idea, benchmark.name, *failures]), LESSONS),
+    )
+    fields: dict[str, object] = {"kind": "lane", "start": parent.commit, "lane": lane, "panel": [], "replayed": []}
+    return [_run(campaign, draw.id, contract, draw.gpu_seconds, draw.usd, **fields)]
+
+
+def _winner(world: World, campaign: Campaign) -> list[ev.Event]:
+    template, winner = campaign.start.template, campaign.winners[-1]
+    mirror, node = world.mirror(template.target), campaign.nodes[winner.node]
+    message = f"Improve {template.benchmark}\n\nOuterloop-Campaign: {campaign.id}\nOuterloop-Run: {winner.run}\n"
+    commit = mirror.commit(mirror.tree(node.commit or ""), {}, [template.base], message, template.bot)
+    started = _run(campaign, winner.run, template.contract, winner.gpu_seconds, winner.usd, kind="winner", start=commit)
+    run, paths = fold(None, started, world.now()), mirror.changed(template.base, commit)
+    return [
+        started,
+        requests.submit(run, _sealed(world, template, commit), paths, views.lineage_report(campaign, node)),
+    ]
+
+
+def _sealed(world: World, template: ev.Started, commit: str) -> Sealed:
+    return Sealed(commit=commit, tree=world.mirror(template.target).tree(commit), base=template.base)
