@@ -6,13 +6,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from outerloop.common.errors import Refused
 from outerloop.core.events import LegEnded
 from outerloop.core.records import Usage
-from outerloop.sandbox.box import SYSTEM_PATH
+from outerloop.sandbox.box import SYSTEM_PATH, Box
 from outerloop.spec.settings import AgentSettings
 
 
@@ -20,8 +19,7 @@ from outerloop.spec.settings import AgentSettings
 class Session:
     """The leg that an agent is about to have."""
 
-    home: Path  # on the host. It lasts for the run, and the agent controls what is in it.
-    workspace: str  # as the agent sees it
+    box: Box  # Its `home` lasts for the run, and the agent controls what is in it. Its `config` is new and empty.
     conversation: str | None = None  # to resume
     totals: Usage | None = None  # `LegEnded.totals` of the conversation's last leg that had any
     max_turns: int = 1
@@ -71,10 +69,19 @@ class Agent:
         return "its program is there"
 
 
-def find(program: str, setting: str) -> str:
+def last_words(exit_code: int, stderr: str) -> str:
+    said = stderr.strip().rpartition("\n")[2][:300]
+    return f"exit code {exit_code}" + (f": {said}" if said else "")
+
+
+def locate(program: str) -> str | None:
     """A program's absolute path, looked for in the same places under cron as in a terminal."""
     places = [os.path.dirname(sys.executable), os.environ.get("PATH", ""), os.path.expanduser("~/.local/bin")]
     found = shutil.which(program, path=":".join([*places, SYSTEM_PATH]))
-    if not found:
+    return found and os.path.abspath(found)
+
+
+def find(program: str, setting: str) -> str:
+    if not (found := locate(program)):
         raise Refused(f"the program {program} was not found. Install it, or give its absolute path in {setting}.")
-    return os.path.abspath(found)
+    return found

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import outerloop
-from outerloop.agents.base import Agent, Invocation, Session, find
+from outerloop.agents.base import Agent, Invocation, Session, find, last_words
 from outerloop.common.processes import module_command
 from outerloop.core.events import LegEnded
 
@@ -33,9 +33,7 @@ class Command(Agent):
     def ending(self, exit_code: int, stderr: str) -> LegEnded:
         if not exit_code:
             return LegEnded(how="exited")
-        said = stderr.strip().rpartition("\n")[2][:300]
-        detail = f"exit code {exit_code}" + (f": {said}" if said else "")
-        return LegEnded(how="outage" if exit_code == EX_TEMPFAIL else "failed", detail=detail)
+        return LegEnded(how="outage" if exit_code == EX_TEMPFAIL else "failed", detail=last_words(exit_code, stderr))
 
 
 class Tuner(Command):

@@ -1,5 +1,6 @@
 """Host one leg: take the lease, set the agent up, let it work, and record how it ended."""
 
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -89,23 +90,26 @@ def _review(desk: Desk, settings: AgentSettings, scratch: Path) -> ev.LegEnded:
 
 def _sitting(desk: Desk, agent: Agent, scratch: Path, writable: dict[str, Path], readable: dict[str, Path]) -> Sitting:
     run = desk.journal.state
-    for name in ("scratch", "kernel"):
-        (scratch / name).mkdir(exist_ok=True)
-    box = make_box(desk.world, run.start.sandbox, run.contract)
+    own = Path(tempfile.mkdtemp(dir=scratch))  # A leg's second sitting gets nothing that its first could write to.
+    for name in ("scratch", "config", "kernel"):
+        (own / name).mkdir()
+    writable = writable | {"scratch": own / "scratch", "config": own / "config"}
+    box, programs = make_box(desk.world, run.start.sandbox, run.contract), agent.mounts()
+    if box.kind == "apptainer" and not agent.converses:  # The image has its own shell and Python.
+        programs = [path for path in programs if not path.startswith(("/usr/bin/", "/bin/"))]
     box = replace(
         box,
         network=True,  # The model is out there.
-        writable={name: str(path) for name, path in (writable | {"scratch": scratch / "scratch"}).items()},
-        readable={name: str(path) for name, path in (readable | {"kernel": scratch / "kernel"}).items()},
-        mounts=box.mounts + agent.mounts(),
+        writable={name: str(path) for name, path in writable.items()},
+        readable={name: str(path) for name, path in (readable | {"kernel": own / "kernel"}).items()},
+        mounts=box.mounts + programs,
     )
     return Sitting(desk, agent, box)
 
 
 def _session(run: Run, sitting: Sitting, conversation: str | None) -> Session:
     return Session(
-        home=Path(sitting.box.writable["home"]),
-        workspace=sitting.box.path("workspace"),
+        box=sitting.box,
         conversation=conversation,
         totals=run.totals if conversation else None,
         max_turns=run.start.contract.budgets.session_max_turns,

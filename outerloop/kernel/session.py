@@ -130,7 +130,6 @@ class Sitting:
             python = f'"$(command -v python3 || echo {python})"'
         (folder / "outerloop").write_bytes(os.fsencode(f'#!/bin/sh\nexec {python} -I -S {script} "$@"\n'))
         (folder / "outerloop").chmod(0o755)
-        (folder / "socket").unlink(missing_ok=True)
         handle = os.open(folder, os.O_RDONLY)
         with socket.socket(socket.AF_UNIX) as listener:
             try:
