@@ -3,6 +3,7 @@
 It works in node-local scratch. On the shared file system it writes only its own log, record and artifacts.
 """
 
+import hashlib
 import json
 import math
 import os
@@ -45,10 +46,9 @@ class Runner:
     def run(self) -> None:
         plan, sides = self.plan, self.record["sides"]
         boxes = {side: self._prepare(plan.commits[side], plan.box) for side in self.task.sides}
-        # Both sides are warmed before either is measured. Each round has a seed of its own, so that no
-        # side can keep its answer from one round for the next.
+        # Both sides are warmed before either is measured.
         for to_go in range(plan.warmup, -1, -1):
-            seed = {plan.seed_env: str(self.task.seed + to_go)} if plan.seed_env and self.task.seed is not None else {}
+            seed = {plan.seed_env: _round_seed(self.task.seed, to_go)} if plan.seed_env else {}
             for side, box in boxes.items():
                 if side not in sides or _succeeded(sides[side]):
                     if plan.results is None:
@@ -89,7 +89,13 @@ class Runner:
                 with suppress(FileExistsError, NotADirectoryError, PermissionError):
                     artifacts.copy(tree, path, bench)
         self.log.write(b"[outerloop: the scorer]\n")
-        return self._execute(judge, scoring.argv, env, deadline)
+        ran = self._execute(judge, scoring.argv, env, deadline)
+        # The agent reads the excerpt, and its candidate could make the scorer fail on one label after another.
+        if "excerpt" in ran and scoring.box.mounts != self.plan.box.mounts:
+            ran["excerpt"] = (
+                "This comes from the scorer, which reads a holdout, so its output is only in the task's log."
+            )
+        return ran
 
     def _execute(self, box: Box, argv: list[str], env: dict[str, str], deadline: float) -> Execution:
         plan, tree = self.plan, Path(box.writable["workspace"])
@@ -132,6 +138,11 @@ class Runner:
         if kept:
             remove_tree(target)  # An earlier attempt's.
             os.rename(draft, target)
+
+
+def _round_seed(seed: int | None, to_go: int) -> str:
+    """A warm-up's seed does not tell the measured one, so no side can work out its answer ahead of time."""
+    return str(int.from_bytes(hashlib.sha256(f"{seed} {to_go}".encode()).digest()[:4]) >> 2 if to_go else seed)
 
 
 def _succeeded(ran: Execution) -> bool:

@@ -37,7 +37,9 @@ def classify(end: TaskEnd, side: str = "candidate", metric: str | None = None) -
         return TaskFailure(end.state, end.detail, ran.excerpt, infrastructure=True)
     if end.state == "lost":
         return TaskFailure("node lost", end.detail, ran.excerpt, infrastructure=True)
-    if not end.record or end.record.error:
+    # The scheduler's signal may reach a command before the runner, and then looks like a crash.
+    cut_off = end.state == "timeout" and end.record and not any(it.timed_out for it in end.record.sides.values())
+    if not end.record or end.record.error or cut_off:
         # The scheduler ended the whole task, so no side can be blamed.
         kind: FailureClass = "timeout" if end.state == "timeout" else "out of memory"
         return TaskFailure(kind, "ended by the scheduler", ran.excerpt, infrastructure=True)

@@ -110,7 +110,8 @@ def submit(run: Run, sealed: Sealed, paths: list[str], report: str) -> ev.Submit
         if same and trial.verdict and trial.verdict.pairs and trial.plan.test == "gain":
             if trial.credited and (trial.withheld or trial.plan.report != report):
                 return plan.model_copy(update={"repeats": trial.plan.repeats or trial.number})
-            raise Refused(f"this tree has been judged already: {trial.verdict.reason}. Change it, or stop.")
+            change = "it or its report" if trial.credited else "it"
+            raise Refused(f"this tree has been judged already: {trial.verdict.reason}. Change {change}, or stop.")
     return plan
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from decimal import Decimal
+from statistics import NormalDist
 from typing import NamedTuple
 
 from outerloop.core.records import Metrics, Verdict
@@ -100,8 +101,10 @@ def _estimate(benchmark: Benchmark, pairs: Sequence[Pair]) -> Verdict:
 def _deterministic(benchmark: Benchmark, pairs: Sequence[Pair]) -> bool:
     if benchmark.seed_env or len(set(pairs)) > 1:
         return False
-    # Two fair coins give three times 0 against three times 1 in one trial of 64.
-    return set(pairs[0]) != {0, 1} or 0.25 ** len(pairs) <= alpha_at(benchmark.gate, len(pairs))
+    # A count that wavers between 7 and 8 gives three times 7 against three times 8 in one trial of 64.
+    base, candidate = pairs[0]
+    neighbours = base % 1 == 0 and abs(candidate - base) == 1
+    return not neighbours or 0.25 ** len(pairs) <= alpha_at(benchmark.gate, len(pairs))
 
 
 def _significant(verdict: Verdict, sign: int) -> bool:
@@ -115,13 +118,15 @@ def spread(benchmark: Benchmark, pairs: Sequence[Pair]) -> float:
     return math.sqrt(sum((gain - mean) ** 2 for gain in gains) / max(1, len(gains) - 1))
 
 
-def detectable(benchmark: Benchmark, deviation: float) -> float:
+def detectable(benchmark: Benchmark, pairs: Sequence[Pair], deviation: float) -> float:
     """About the smallest true gain that the last look credits nine times in ten, at this noise."""
     n = benchmark.gate.pairs[-1]
-    if n == 1:  # Only the floor decides, so this is the normal quantile.
-        return 1.28 * deviation
-    multiple = critical_t(alpha_at(benchmark.gate, n), n - 1) + critical_t(0.1, n - 1)
-    return multiple * deviation / math.sqrt(n)
+    error = deviation / math.sqrt(n)
+    # A true gain that only equals the floor is measured under it half the time.
+    over_floor = float(_floor(benchmark, pairs)) + NormalDist().inv_cdf(0.9) * error
+    if n == 1:
+        return over_floor
+    return max(over_floor, (critical_t(alpha_at(benchmark.gate, n), n - 1) + critical_t(0.1, n - 1)) * error)
 
 
 def broken_guard(guard: Guard, pairs: Sequence[tuple[Metrics, Metrics]]) -> str | None:

@@ -46,12 +46,14 @@ def _key(world: World, run: Run, plan: ev.Submitted) -> str:
 def keep(world: World, run: Run, trial: Trial) -> list[ev.Event]:
     folder, verdict = world.root.target(run.start.target).baselines, trial.verdict
     folder.mkdir(exist_ok=True)
+    entry = folder / f"{trial.plan.baseline_key}.json"
     for pair in measurements(run, trial)[:1]:
         assert verdict
         # A PR publishes its seed, and the excerpt of a failure may show it to the agent.
         if pair.seed is not None and (verdict.credited or verdict.excerpt):
             write_whole(folder / f"{pair.seed}.spent", "", durable=True)
-        elif not trial.plan.known and verdict.method in ("deterministic", "one-pair"):
-            known = Baseline(seed=pair.seed, metrics=pair.base)
-            write_whole(folder / f"{trial.plan.baseline_key}.json", known.model_dump_json())
+        elif not pair.cached and verdict.method in ("deterministic", "one-pair"):
+            write_whole(entry, Baseline(seed=pair.seed, metrics=pair.base).model_dump_json())
+        elif not pair.cached and verdict.method == "t-test":  # The benchmark has shown noise.
+            entry.unlink(missing_ok=True)
     return [ev.BaselineKept(trial=trial.number)]

@@ -45,10 +45,7 @@ def _commit(world: World, target: str, ref: str) -> str:
 
 
 def compare(world: World, source: Source, commit: str, benchmark: str | None) -> RunJournal:
-    started, mirror = (
-        starting.plan_run(world, source, benchmark, with_agent=False),
-        world.mirror(source.target),
-    )
+    started, mirror = starting.plan_run(world, source, benchmark, with_agent=False), world.mirror(source.target)
     run, paths = fold(None, started, world.now()), mirror.changed(source.base, commit)
     sealed = Sealed(commit=commit, tree=mirror.tree(commit), base=source.base)
     plan = ev.Submitted(sealed=sealed, checks=source.contract.checks, benchmarks=requests.on_trial(run, paths))
@@ -67,9 +64,7 @@ def verify(world: World, claimed: Run) -> RunJournal:
     source = Source(claimed.start.target, claimed.start.base_branch, sealed.base, claimed.contract)
     started = starting.plan_run(world, source, claimed.start.benchmark, with_agent=False)
     return begin(
-        world,
-        started,
-        ev.Submitted(sealed=sealed, checks=trial.plan.checks, benchmarks=trial.plan.benchmarks),
+        world, started, ev.Submitted(sealed=sealed, checks=trial.plan.checks, benchmarks=trial.plan.benchmarks)
     )
 
 
@@ -92,8 +87,5 @@ class Noise(NamedTuple):
 
 def noise(benchmark: Benchmark, pairs: list[Pair]) -> Noise:
     between, within = stdev(pair.base for pair in pairs), spread(benchmark, pairs)
-    floor = max(benchmark.min_delta, benchmark.min_delta_rel * abs(sum(pair.base for pair in pairs) / len(pairs)))
-    gains = (
-        max(floor, detectable(benchmark, deviation)) for deviation in (within, max(within, math.sqrt(2) * between))
-    )
+    gains = (detectable(benchmark, pairs, deviation) for deviation in (within, max(within, math.sqrt(2) * between)))
     return Noise(between, within, *gains)

@@ -80,7 +80,10 @@ def _measure(run: Run, trial: Trial, benchmark: Benchmark, seen: Seen) -> Verdic
         shown = all(guard.metric in it.candidate for it in taken)
         if not shown and (reason := broken_guard(guard, [(it.base, it.candidate) for it in taken])):
             return Verdict(credited=False, reason=reason, pairs=len(taken))
-    sides = ["candidate"] if trial.plan.known and benchmark is trial.plan.benchmarks[0] else ["base", "candidate"]
+    cached = bool(trial.plan.known) and benchmark is trial.plan.benchmarks[0] and all(it.cached for it in taken)
+    if cached and trial.plan.test == "gain" and len({it.candidate[benchmark.metric] for it in taken}) > 1:
+        cached, taken = False, []  # There is noise after all, so the cached result may be an unlucky draw.
+    sides = ["candidate"] if cached else ["base", "candidate"]
     resources = budget.pair_resources(benchmark, len(sides))
     ahead = [pairs for pairs in benchmark.gate.pairs if pairs > len(taken)]
     cost = (ahead[0] - len(taken)) * resources.gpu_seconds if ahead else 0
@@ -105,7 +108,7 @@ def _failure(run: Run, trial: Trial, benchmark: Benchmark, taken: list[Measureme
     for side, failure in sorted(faults):  # The base sorts first: where both fail, it is at fault.
         if side == "base":
             reason = f"the base is broken: {benchmark.name} at {trial.plan.sealed.base[:10]} ended in {failure}"
-            reason += f". Fix the benchmark; `outerloop check --run` tries it.\n{failure.excerpt}".rstrip()
+            reason += f". Fix the benchmark; `outerloop compare` on one ref twice tries it.\n{failure.excerpt}".rstrip()
             if run.pull or len(run.bases) > 1 or benchmark is not trial.plan.benchmarks[0]:
                 return _voided(run, trial, reason)
             return [ev.Voided(reason=reason), ev.Ended(outcome="failed", reason=reason)]
@@ -141,7 +144,8 @@ def _seed(trial: Trial, benchmark: Benchmark, pair: int, seen: Seen) -> int | No
     if benchmark is trial.plan.benchmarks[0] and pair < len(trial.plan.seeds):
         return trial.plan.seeds[pair]
     # Thirty bits leave room for a benchmark that adds to its seed and still needs an int32.
-    return int.from_bytes(hashlib.sha256(f"{seen.entropy} {pair}".encode()).digest()[:4]) >> 2
+    source = f"{seen.entropy} {trial.number} {benchmark.name} {pair}"
+    return int.from_bytes(hashlib.sha256(source.encode()).digest()[:4]) >> 2
 
 
 def _batch(run: Run, trial: Trial, key: str, name: str, resources: Resources, params: list[Params]) -> Decision:
