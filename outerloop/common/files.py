@@ -61,7 +61,10 @@ def decode(data: bytes) -> str:
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+        marked = encoding != "utf-8-sig" or data.startswith(codecs.BOM_UTF8)
+        text = data.decode(encoding if marked else "cp1252", errors="replace")
+    # Files that were joined, or saved twice, hold a BOM for each time.
+    text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 

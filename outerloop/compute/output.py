@@ -1,9 +1,11 @@
 """Follow a command's output in bounded memory and disk, however much it prints."""
 
 import os
+import re
 import selectors
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Collection
 from typing import BinaryIO
 
@@ -46,24 +48,31 @@ class Window:
     """The end of an output, and before it the last stretch that mentioned each of some names."""
 
     def __init__(self, size: int, names: Collection[str] = ()) -> None:
-        self._size, self._names = size, [name.rpartition(".")[2].encode() for name in names]
+        self._size, self._names = size, [_mention(name) for name in names]
         self._end = bytearray()
-        self._mentions: dict[bytes, bytes] = {}
+        self._mentions: dict[int, bytes] = {}
 
     def write(self, lines: bytes) -> None:
         self._end += lines
         if len(self._end) > 2 * self._size:
             cut = self._end.find(b"\n", -self._size) + 1 or len(self._end) - self._size
-            for name in self._names:
-                if (at := self._end.rfind(name, 0, cut)) >= 0:
-                    begin = self._end.rfind(b"\n", 0, max(0, at - 4096)) + 1
-                    self._mentions.pop(name, None)
-                    self._mentions[name] = bytes(self._end[begin : self._end.find(b"\n", at + 4096) + 1 or None])
+            lasts = [deque(map(re.Match.start, name.finditer(self._end, 0, cut)), 1) for name in self._names]
+            # In the order of the output, or an old value beside one name would hide the other's last.
+            for at, which in sorted((last[0], which) for which, last in enumerate(lasts) if last):
+                begin = self._end.rfind(b"\n", 0, max(0, at - 4096)) + 1
+                self._mentions.pop(which, None)
+                self._mentions[which] = bytes(self._end[begin : self._end.find(b"\n", at + 4096) + 1 or None])
             del self._end[:cut]
 
     @property
     def text(self) -> str:
         return b"\n".join([*self._mentions.values(), self._end]).decode(errors="replace")
+
+
+def _mention(name: str) -> re.Pattern[bytes]:
+    """The name as a whole word or after a colour code. It leads the pattern, which makes the search quick."""
+    word = re.escape(name.rpartition(".")[2].encode())
+    return re.compile(rb"""%b(?:(?<![\w/]%b)|(?<=[\d\[]m%b))(?=[ \t]*[:="'\x1b])""" % (word, word, word))
 
 
 def follow(
