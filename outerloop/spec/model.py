@@ -1,5 +1,6 @@
 """What the contract's and the settings' models share."""
 
+import posixpath
 import re
 from typing import Annotated
 
@@ -12,7 +13,6 @@ class Spec(BaseModel):
         frozen=True,
         defer_build=True,
         allow_inf_nan=False,
-        coerce_numbers_to_str=True,
         str_strip_whitespace=True,
     )
 
@@ -29,17 +29,13 @@ def matching(pattern: str, expected: str) -> AfterValidator:
 def _inside_tree(path: str) -> str:
     if path.startswith("/") or ".." in path.split("/") or "\\" in path:
         raise ValueError(f"{path!r} must be a path inside the repository, with forward slashes")
-    return path.removeprefix("./") or "."
+    normal = posixpath.normpath(path)
+    return f"{normal}/" if path.endswith("/") and normal != "." else normal
 
 
 # Choices are read without regard to case or stray spaces.
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-# `true` is a command too, whatever YAML thinks.
-Text = Annotated[
-    str,
-    Field(min_length=1, pattern=r"^[^\x00]*$"),
-    BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value),
-]
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 TreePath = Annotated[Text, AfterValidator(_inside_tree)]
 Name = Annotated[str, matching(r"\w[\w.+-]{0,63}", "a name: use up to 64 letters, digits and _ . + -")]
 Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable name: use letters, digits and _")]

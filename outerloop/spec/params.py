@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import re
+from collections import Counter
 from typing import Any
 
 from outerloop.common.errors import Refused
@@ -15,11 +16,16 @@ from outerloop.spec.reading import scalar
 MAX_TASKS = 1000
 MAX_TASK_BYTES = 8192
 MAX_DEPTH = 10
+MAX_VALUES = 1_000_000
 
 Params = dict[str, Any]
 
 _RESERVED = re.compile(r"PATH|HOME|TMPDIR|SWEEP_INDEX|CUDA_VISIBLE_DEVICES|(OUTERLOOP|SLURM)_.*")
-_COMMA_NUMBER = re.compile(r"[-+]?\d[\d. ]*,\d+([eE][-+]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+_TO_ASCII = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in b"+-.0123456789"}  # true minus, full-width forms
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.\s'\u2019]\d{3})+([.,]\d+)?")
+# What a spreadsheet shows in place of a plain number: (1.5), 1.5-, 15% and #DIV/0!
+_DISPLAYED = re.compile(r"\(\d[\d.,]*\)|-?\d[\d.,]*(-|\s?%)|#[A-Z/0]+[!?]|#N/A")
 
 
 def check_count(tasks: int) -> None:
@@ -44,6 +50,9 @@ def from_grid(axes: list[str]) -> list[Params]:
 def from_file(name: str, raw: bytes) -> list[Params]:
     text = decode(raw)
     is_json = text.lstrip()[:1] in ("[", "{") or name.lower().endswith((".json", ".jsonl"))
+    # Parsed, a file of empty values would take many times its size in memory.
+    if sum(map(text.count, ",{[" if is_json else ",;\t|\n")) > MAX_VALUES:
+        raise Refused(f"{name} is over the limit of {MAX_VALUES:,} values. Keep data in files, and pass their paths.")
     rows = _json_rows(name, text) if is_json else _csv_rows(name, text)
     check_count(len(rows))
     return _checked(rows)
@@ -82,19 +91,23 @@ def _csv_rows(name: str, text: str) -> list[Params]:
     delimiter = declared[1] if declared else max(",;\t|", key=first.count)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
     try:
-        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        stripped = ([cell.strip() for cell in cells] for cells in reader)
+        lines = [(reader.line_num, cells) for cells in stripped if any(cells)]
     except csv.Error as error:
         raise Refused(f"{name}:{reader.line_num}: not valid CSV: {error}.") from error
-    lines = [(n, cells) for n, cells in lines if any(cells) and not cells[0].startswith(("#", "sep="))]
+    lines = list(itertools.dropwhile(lambda line: line[1][0].startswith(("#", "sep=")), lines))
     if not lines:
         return []
     top, header = lines[0]
     names = [key for key in header if key]
-    if twice := [key for key in names if names.count(key) > 1]:
+    if twice := [key for key, times in Counter(names).items() if times > 1]:
         raise Refused(f"{name}:{top}: duplicate column {twice[0]!r}. Keep one.")
     if numbers := [key for key in names if isinstance(scalar(key), int | float)]:
         raise Refused(f"{name}:{top}: {numbers[0]!r} is not a name. The first row must name the parameters.")
-    return [_csv_row(f"{name}:{n}", header, cells, delimiter) for n, cells in lines[1:] if cells != header]
+    # Among the rows, `#ff0000` is a value, and only `# ` begins a comment.
+    rows = [(n, cells) for n, cells in lines if cells != header and cells[0].partition(" ")[0] != "#"]
+    check_count(len(rows))
+    return [_csv_row(f"{name}:{n}", header, cells, delimiter) for n, cells in rows]
 
 
 def _csv_row(where: str, header: list[str], cells: list[str], delimiter: str) -> Params:
@@ -103,17 +116,21 @@ def _csv_row(where: str, header: list[str], cells: list[str], delimiter: str) ->
         if bool(key) != bool(cell):
             problem = f"no value for {key!r}" if key else f"{cell!r} has no column name above it"
             raise Refused(f"{where}: {problem}. Give one row of names, then one full row for each task.")
-        if _COMMA_NUMBER.fullmatch(cell) and delimiter != ",":
-            if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}|.*[. ].*", cell):
-                raise Refused(f"{where}: {cell!r} may hold thousands or decimals. Write it as 1000 or 1.5.")
-            cell = cell.replace(",", ".")
+        # Semicolons are the sign of a locale with decimal commas, in which 1.000 is a thousand.
+        comma = _DECIMAL_COMMA.fullmatch(cell)
+        grouped = _GROUPED.fullmatch(cell) and (delimiter == ";" or isinstance(scalar(cell), str))
+        if grouped or (comma and delimiter != ";") or _DISPLAYED.fullmatch(cell):
+            raise Refused(
+                f"{where}: {key} is {cell[:60]!r}, which is not a plain number, or could be more than one. "
+                "Write it as 1000, -1.5 or 1.5e3; to pass it as text, use a JSON file."
+            )
         if key:
-            row[key] = _cell(cell)
+            row[key] = _cell(cell.replace(",", ".") if comma else cell)
     return row
 
 
 def _cell(text: str) -> Any:
-    value = scalar(text.replace("\u2212", "-"))
+    value = scalar(text.translate(_TO_ASCII))
     return text if value is None or isinstance(value, str) else value
 
 

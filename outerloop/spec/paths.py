@@ -5,7 +5,6 @@ from fnmatch import fnmatchcase
 
 def under(path: str, patterns: list[str]) -> bool:
     """Whether a path is one of the files, lies in one of the folders, or matches one of the globs."""
-    return any(
-        pattern in (".", path) or path.startswith(pattern + "/") or fnmatchcase(path, pattern)
-        for pattern in (pattern.rstrip("/") for pattern in patterns)
-    )
+    # `src/**/*.py` also means the files that lie directly in `src`.
+    forms = {form.rstrip("/") for pattern in patterns for form in (pattern, pattern.replace("**/", "") or ".")}
+    return any(form in (".", path) or path.startswith(form + "/") or fnmatchcase(path, form) for form in forms)

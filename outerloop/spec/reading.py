@@ -15,6 +15,7 @@ from outerloop.common.files import decode
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
+CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 
 Where = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
@@ -33,11 +34,12 @@ class Document:
             raise Refused(f"{name} is over the limit of {MAX_BYTES:,} bytes. Shorten it.")
         self.name = name
         self._lines: dict[Where, int] = {}
+        self._unquoted: dict[Where, str] = {}
         self._values = 0
         # Text pasted from a web page brings no-break spaces, which YAML takes for part of a key.
         text = decode(raw).replace("\u00a0", " ")
         try:
-            self._check_depth(text)
+            self._check_events(text)
             node = yaml.compose(text, _Loader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -61,17 +63,32 @@ class Document:
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
+            if [it for it in error.errors() if it["type"] == "string_type" and self._as_written(it["loc"])]:
+                return self.validate(model)
             problems = list(dict.fromkeys(self._explain(model, error.errors())))
             more = [f"... and {len(problems) - 20} more"] if len(problems) > 20 else []
             raise Refused("\n".join(problems[:20] + more)) from error
 
-    def _check_depth(self, text: str) -> None:
+    def _as_written(self, where: Where) -> bool:
+        """Where text is wanted, `1.10`, `12e3` and `True` are text, to the letter."""
+        if where not in self._unquoted:
+            return False
+        parent: Any = self.data
+        for part in where[:-1]:
+            parent = parent[part]
+        parent[where[-1]] = self._unquoted.pop(where)
+        return True
+
+    def _check_events(self, text: str) -> None:
         """The composer recurses, so look at the flat events first."""
         depth = 0
         for event in yaml.parse(text, _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise Refused(f"{self.name}: nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            if getattr(event, "tag", None):  # YAML would drop the `!` of `! grep TODO`, and turn the check round.
+                raise Refused(f"{self.name}:{line}: YAML tags are not supported. Quote text that starts with `!`.")
 
     def _build(self, node: yaml.Node, where: Where) -> Any:
         self._values += 1 + len(node.value) // 100
@@ -85,23 +102,34 @@ class Document:
             return [self._build(item, (*where, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, where)
-        return node.value if getattr(node, "style", None) else scalar(node.value)
+        if getattr(node, "style", None):
+            return node.value
+        if node.value.startswith(tuple(CURLY_QUOTES)):
+            raise Refused(f"{self.locate(where)}: these are curly quotes. Use straight ones, or none.")
+        self._unquoted[tuple(part for part in where if part != "<<")] = node.value
+        return scalar(node.value)
 
     def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
-        for key_node, value_node in node.value:
+        # What is merged in comes first, and the first source last, so that the value that counts is noted last.
+        for key_node, value_node in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
             line = key_node.start_mark.line + 1
             if not isinstance(key_node, yaml.ScalarNode):
                 raise Refused(f"{self.name}:{line}: a key must be a plain word. Quote text that starts with {{.")
             key = key_node.value.strip()
             if key == "<<":
                 sources = value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]
-                for source in sources:
+                for source in reversed(sources):
                     value = self._build(source, (*where, key))
                     if not isinstance(value, dict):
                         raise Refused(f"{self.name}:{line}: `<<` merges mappings only.")
-                    merged = value | merged
+                    merged |= value
+            elif node.flow_style and value_node.value == "" and not value_node.style:
+                raise Refused(
+                    f"{self.name}:{line}: {key[:60]!r} has no value. Inside {{ }}, put a space after each colon, "
+                    "write decimals with a point, and quote text that holds a comma."
+                )
             elif key in own:
                 first = self._lines[(*where, key)]
                 raise Refused(f"{self.name}:{line}: duplicate key {key!r}, first set on line {first}. Keep one.")

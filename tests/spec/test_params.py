@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from outerloop.common.errors import Refused
+from outerloop.spec.params import from_file, from_grid
+from tests.support.capped import capped
+
+ROWS = [{"colour": "#ff0000", "lr": 0.001, "steps": 12000}, {"colour": "café noir", "lr": -1.5, "steps": 30}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(ROWS, indent=2),
+        "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS),
+        "colour,lr,steps\n#ff0000,1e-3,12000\n# left out, for now\ncafé noir,-1.5,30",
+        '# a sweep\n\n colour , lr , steps,\r\n "#ff0000", 0.001 , 12000,\r\n,,,\r\ncafé noir,\u22121.5,\uff13\uff10,\r\n',
+        "sep=;\ncolour;lr;steps\n#ff0000;0,001;12000\ncafé noir;-1,5;30\n",
+        "colour\tlr\tsteps\n#ff0000\t0.001\t12000\ncolour\tlr\tsteps\ncafé noir\t-1.5\t30\n",
+    ],
+    ids=["json", "json-lines", "csv", "untidy-csv", "semicolons", "tabs"],
+)
+def test_parameters_are_the_same_however_they_were_saved(text, encoding):
+    assert from_file("sweep", text.encode(encoding)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;b\n1;12.000", "p:2: b is '12.000'"),
+        ("a;b\n1;12,000", "p:2: b is '12,000'"),
+        ("a;b\n1;12\u00a0000", "not a plain number"),
+        ('a,b\n1,"12,000"', "not a plain number"),
+        ("a\tb\n1\t64,32", "to pass it as text, use a JSON file"),
+        ("a,b\n1,(1.5)", "not a plain number"),
+        ("a,b\n#DIV/0!,1", "not a plain number"),
+        ("lr\n0,5", "p:2: '5' has no column name"),
+        ("a,b\n1,", "p:2: no value for 'b'"),
+        ("a,a\n1,2", "duplicate column 'a'"),
+        ("0.1,2\n0.2,3", "The first row must name the parameters"),
+        ('{"a": 1, "a ": 2}', "duplicate key"),
+        ('{"a": 1}\n{"a": 2,}', "p:2: not valid JSON"),
+        ('{"a": NaN}', "NaN"),
+        ("[1, 2]", "each task must be an object"),
+        ('{"PATH": "/"}', "would replace a variable"),
+        ("a,b\n", "this one has 0"),
+    ],
+)
+def test_what_could_be_misread_is_refused_with_its_place(text, message):
+    with pytest.raises(Refused) as refusal:
+        from_file("p", text.encode())
+    assert message in str(refusal.value)
+
+
+def test_a_grid_is_every_combination_up_to_a_thousand():
+    assert from_grid(["lr=1e-3, 0.1", "opt=adam"]) == [{"lr": 0.001, "opt": "adam"}, {"lr": 0.1, "opt": "adam"}]
+    assert len(from_grid([f"{key}=0,1,2,3,4,5,6,7,8,9" for key in "abc"])) == 1000
+    for axes, message in [(["a=1,,2"], "KEY=A,B,C"), (["a=1", "a=2"], "twice")]:
+        with pytest.raises(Refused, match=message):
+            from_grid(axes)
+
+
+def test_parameters_past_the_limits_are_refused_within_the_caps():
+    objects, lines, rows, wide, deep, large, grid = capped("""
+        from outerloop.spec.params import from_file, from_grid
+        wide = ",".join(f"c{n}" for n in range(100_000))
+        for text in ("{}" * 4_000_000, "a\\n" * 4_000_000, "a\\n" + "1\\n" * 1001, f"{wide}\\n{wide}x",
+                     "[" * 100_000, '{"a": "%s"}' % ("x" * 9000)):
+            print(refusal(from_file, "p", text.encode()))
+        print(refusal(from_grid, [f"k{n}=1,2" for n in range(40)]))
+    """)
+    assert "1,000,000 values" in objects and "1,000,000 values" in lines and "this one has 1,001" in rows
+    assert "8,192 bytes" in wide and "8,192 bytes" in large and "10 levels" in deep and "1,099,511,627,776" in grid
