@@ -77,8 +77,9 @@ class Local:
 
     def cancel(self, id: str) -> None:
         with self._queue() as db:
+            # A signal would kill a shepherd that is still starting up, and leave its task's cost unknown.
             db.execute(
-                "UPDATE tasks SET state = 'cancelled', ended = ? WHERE job = ? AND state = 'pending'",
+                "UPDATE tasks SET state = 'cancelled', ended = ? WHERE job = ? AND began IS NULL AND ended IS NULL",
                 (time.time(), id),
             )
             running = "SELECT pid, born FROM tasks WHERE job = ? AND state = 'running' AND host = ?"

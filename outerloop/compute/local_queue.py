@@ -81,18 +81,9 @@ def _dispatch(db: sqlite3.Connection, path: Path) -> None:
                 _finish(db, job["id"], index, "failed")
                 continue
             db.execute(
-                "UPDATE tasks SET state = 'running', host = ?, pid = ?, born = ?, cpus = ?, devices = ?, began = ?"
+                "UPDATE tasks SET state = 'running', host = ?, pid = ?, born = ?, cpus = ?, devices = ?"
                 " WHERE job = ? AND idx = ?",
-                (
-                    os.uname().nodename,
-                    pid,
-                    birth(pid),
-                    spec["cpus"],
-                    json.dumps(devices),
-                    time.time(),
-                    job["id"],
-                    index,
-                ),
+                (os.uname().nodename, pid, birth(pid), spec["cpus"], json.dumps(devices), job["id"], index),
             )
 
 
@@ -103,9 +94,10 @@ def _finish(db: sqlite3.Connection, job: int, index: int, state: str) -> None:
 def shepherd(path: Path, job: int, index: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, keeper.AWAITED)  # A cancel waits until the keeper can act on it.
     with opened(path) as db:
-        mine = "SELECT spec FROM jobs, tasks WHERE id = job AND job = ? AND idx = ? AND pid = ?"
-        row = db.execute(mine, (job, index, os.getpid())).fetchone()
-    if not row:  # Whoever started this process died before saying so, and the task will be started again.
+        begin = "UPDATE tasks SET began = ? WHERE job = ? AND idx = ? AND pid = ? AND state = 'running'"
+        mine = db.execute(begin, (time.time(), job, index, os.getpid())).rowcount
+        row = db.execute("SELECT spec FROM jobs WHERE id = ?", [job]).fetchone()
+    if not mine:  # It is cancelled; or whoever started this process died before saying so, and it will start again.
         return
     spec = json.loads(row["spec"])
     argv = spec["command"] + ([str(index)] if spec["array"] else [])

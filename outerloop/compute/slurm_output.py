@@ -28,7 +28,7 @@ _STATES: dict[str, TaskState] = {
 # Slurm accepts such jobs, and then leaves them pending for ever.
 _IMPOSSIBLE = re.compile(
     r"Partition(Time|Node)Limit|.*Max.*Per(Job|Node)(Limit)?|QOSMin.*|Invalid(Account|QOS)|BadConstraints"
-    r"|DependencyNeverSatisfied"
+    r"|PartitionConfig|DependencyNeverSatisfied"
 )
 
 
@@ -49,7 +49,7 @@ def expand(ranges: str) -> list[int]:
     indexes: list[int] = []
     for part in ranges.strip("[]").partition("%")[0].split(",") if ranges not in ("", "N/A") else ["0"]:
         match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", part, re.ASCII)
-        if not match or int(match[2] or match[1]) > MAX_INDEX:
+        if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_INDEX:
             raise ValueError(f"{ranges[:80]!r} is not a list of array indexes")
         indexes += range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
     return indexes
