@@ -47,8 +47,9 @@ def read_edits(mirror: Mirror, base: str, workspace: Path, secrets: Secrets) -> 
     for path, blob in edits.items():
         if blob and secrets.found_in(os.fsencode(path) + blob.data):
             raise Refused(f"{secrets.redact(path)} holds one of the operator's secrets. Remove it.")
-    if ".gitattributes" in walk.tracked and (large := _in_lfs(mirror, base, list(edits))):
-        raise Refused(f"{large[0]} is kept in Git LFS, which a sealed tree cannot change. Undo that edit.")
+    for attributes in (path for path in walk.tracked if os.path.basename(path) == ".gitattributes"):
+        if large := _in_lfs(mirror, base, attributes, list(edits)):
+            raise Refused(f"{large[0]} is kept in Git LFS, which a sealed tree cannot change. Undo that edit.")
     return edits
 
 
@@ -161,7 +162,9 @@ def _is_ignored(path: str, ignores: Ignores) -> bool:
     return next((answer for answer in answers if answer is not None), False)
 
 
-def _in_lfs(mirror: Mirror, base: str, paths: list[str]) -> list[str]:
-    rules = (mirror.read(base, ".gitattributes") or b"").decode(errors="replace").splitlines()
+def _in_lfs(mirror: Mirror, base: str, attributes: str, paths: list[str]) -> list[str]:
+    folder = attributes.removesuffix(".gitattributes")
+    inside = [path.removeprefix(folder) for path in paths if path.startswith(folder)]
+    rules = (mirror.read(base, attributes) or b"").decode(errors="replace").splitlines() if inside else []
     patterns = (rule.split()[0] for rule in rules if "filter=lfs" in rule.split()[1:])
-    return list(GitIgnoreSpec.from_lines(filter(_is_pattern, patterns)).match_files(paths))
+    return [folder + path for path in GitIgnoreSpec.from_lines(filter(_is_pattern, patterns)).match_files(inside)]

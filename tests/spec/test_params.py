@@ -16,7 +16,8 @@ ROWS = [{"colour": "#ff0000", "lr": 0.001, "steps": 12000}, {"colour": "café no
         json.dumps(ROWS, indent=2),
         "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS),
         "colour,lr,steps\n#ff0000,1e-3,12000\n# left out, for now\ncafé noir,-1.5,30",
-        '# a sweep\n\n colour , lr , steps,\r\n "#ff0000", 0.001 , 12000,\r\n,,,\r\ncafé noir,\u22121.5,\uff13\uff10,\r\n',
+        '# a sweep\n\n colour , lr , steps,\r\n "#ff0000", 0.001 , 12000,\r\n,,,\r\n'
+        "café noir,\u22121.5,\uff13\uff10,\r\n",
         "sep=;\ncolour;lr;steps\n#ff0000;0,001;12000\ncafé noir;-1,5;30\n",
         "colour\tlr\tsteps\n#ff0000\t0.001\t12000\ncolour\tlr\tsteps\ncafé noir\t-1.5\t30\n",
     ],

@@ -1,0 +1,137 @@
+from dataclasses import asdict
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from outerloop.common.errors import Refused
+from outerloop.core import budget, requests
+from outerloop.core import events as ev
+from outerloop.core.fold import fold
+from outerloop.core.records import Execution, ExitRecord, Holder, Resources, Sealed
+from outerloop.core.rules.settling import ATTEMPTS, LATE_FILE_SECONDS, settle
+from outerloop.core.seen import JobRef, Queue, Seen, Status
+from outerloop.core.transitions import IllegalEvent
+from tests.support.lab import balanced
+from tests.support.starts import started
+
+ME = Holder(host="here", pid=1, born=1)
+
+
+def new_run(hours=10, **benchmark):
+    """A pair reserves 120 GPU-seconds."""
+    run = fold(None, started({"gpus": 1} | benchmark, budgets={"gpu_hours_per_run": hours}), 0)
+    return fold(run, ev.LegBegan(epoch=1, number=1, holder=ME, deadline=1e9, notes=0), 0)
+
+
+def record(run, events, now=0):
+    for event in events:
+        fold(run, event, now)
+        if isinstance(event, ev.JobPlanned):
+            record(run, [ev.JobSubmitted(key=event.key, id=event.key), ev.JobReleased(key=event.key)])
+
+
+def launch(run, tasks, seconds=100, gpus=2, name="a", concurrency=1):
+    sealed, resources = Sealed(commit="c", tree="t", base="base"), Resources(seconds=seconds, gpus=gpus)
+    fields = {"sealed": sealed, "resources": resources, "concurrency": concurrency, "params": [{}] * tasks}
+    record(run, requests.launch(run, ev.BatchPlanned(key="", kind="launch", name=name, **fields)))
+
+
+def exit_record(elapsed, code=0):
+    return ExitRecord(elapsed=elapsed, sides={"candidate": Execution(exit_code=code)})
+
+
+def observe(run, statuses, records=None, now=0, key="l1-1", accounting_problem=""):
+    job = JobRef(run.id, key, key)
+    queue = Queue(frozenset([job]), {run.id: {job: statuses}}, accounting_problem)
+    records = {(key, index): it for index, it in (records or {}).items()}
+    while events := next(iter(settle(run, Seen(now, ME, frozenset(), queue=queue, records=records))), None):
+        record(run, events, now)
+    return budget.spend(run)
+
+
+def test_each_task_settles_by_itself_and_only_once():
+    run = new_run()
+    launch(run, 4)
+    statuses = {0: Status("completed", 30), 1: Status("failed", 0), 2: Status("timeout", 110), 3: Status("running", 9)}
+    for _ in range(2):
+        spent = observe(run, statuses, {0: exit_record(29), 1: exit_record(1, code=1)})
+        assert spent == budget.Spend(reserved=800, used=280, refunded=340, outstanding=200, overrun=20)
+    assert budget.remaining(run) == 36_000 - 480
+    with pytest.raises(IllegalEvent, match="a task settles once"):
+        fold(run, ev.TasksSettled(key="l1-1", ends=[run.jobs["l1-1"].ends[0]]), 0)
+
+
+def test_what_the_scheduler_forgot_is_settled_by_its_record_or_else_charged_in_full_but_never_in_an_outage():
+    run = new_run()
+    launch(run, 3)
+    records = {0: exit_record(7), 1: None}
+    assert observe(run, {}, records).outstanding == 400
+    assert observe(run, {}, records, now=1e6, accounting_problem="sacct is down").outstanding == 400
+    observe(run, {}, records, now=1e6)
+    assert [(end.source, end.elapsed) for end in run.jobs["l1-1"].ends.values()] == [
+        ("exit-record", 7),
+        ("charged-in-full", 100),
+        ("never-started", 0),
+    ]
+
+
+def test_each_retry_is_paid_for_and_their_number_is_bounded():
+    run = new_run()
+    launch(run, 1)
+    for attempt in range(1, ATTEMPTS + 1):
+        spent = observe(run, {0: Status("preempted", 10)}, key=f"l1-{attempt}")
+    assert spent == budget.Spend(reserved=600, used=60, refunded=540) and not run.open_jobs
+
+
+def test_launches_may_spend_all_but_the_gates_share_and_get_their_refunds_back():
+    run = new_run(hours=1)
+    assert (budget.share(run), budget.launch_room(run)) == (12 * 120, 2160)
+    with pytest.raises(Refused, match=r"2,161 GPU-seconds.*2,160 GPU-seconds.*gate's share of .*1,440"):
+        launch(run, 1, seconds=2161, gpus=1)
+    launch(run, 1, seconds=2160, gpus=1)
+    assert (budget.launch_room(run), budget.gate_room(run)) == (0, 1440)
+    observe(run, {0: Status("completed", 160)}, {0: exit_record(160)})
+    assert budget.launch_room(run) == 2000
+
+
+def test_an_overrun_does_not_eat_the_gates_share():
+    run = new_run(hours=1)
+    launch(run, 1, seconds=2160, gpus=1)
+    observe(run, {0: Status("timeout", 4000)})
+    assert (budget.remaining(run), budget.gate_room(run)) == (0, 1440)
+
+
+@pytest.mark.parametrize(("hours", "share"), [(0.8, 1440), (0.79, 720), (0.1, 360)])
+def test_the_share_is_the_looks_that_fit_in_half_the_budget_and_at_least_the_first(hours, share):
+    assert budget.share(new_run(hours)) == share
+
+
+def test_a_budget_short_of_the_first_look_falls_back_to_one_pair_only_with_a_floor():
+    floored, bare = new_run(0.05, min_delta=0.1), new_run(0.05)
+    assert budget.affordable(floored.benchmark, floored.contract.budgets).gate.pairs == [1]
+    with pytest.raises(Refused, match="or set min_delta"):
+        budget.affordable(bare.benchmark, bare.contract.budgets)
+
+
+def test_a_launch_wider_than_max_concurrent_gpus_is_refused_and_not_narrowed():
+    with pytest.raises(Refused, match="18 GPUs, and max_concurrent_gpus is 16"):
+        launch(new_run(), 20, concurrency=9)
+
+
+STATES = ["pending", "running", "completed", "failed", "timeout", "cancelled", "preempted", "lost"]
+tasks = st.integers(0, 3)
+sightings = st.tuples(
+    st.dictionaries(tasks, st.builds(Status, st.sampled_from(STATES), st.integers(0, 150))),
+    st.dictionaries(tasks, st.none() | st.builds(exit_record, st.integers(0, 150))),
+)
+
+
+@given(st.lists(sightings, max_size=6))
+def test_whatever_the_scheduler_says_the_books_balance_and_a_settled_task_stays_settled(sightings):
+    run = new_run()
+    launch(run, 4)
+    for step, (statuses, records) in enumerate(sightings):
+        before = dict(run.jobs["l1-1"].ends)
+        assert balanced(asdict(observe(run, statuses, records, now=step * LATE_FILE_SECONDS)))
+        assert {index: run.jobs["l1-1"].ends[index] for index in before} == before
