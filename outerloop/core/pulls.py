@@ -36,6 +36,7 @@ class PullView(Value):
     """A PR as it stands. A deleted PR, or one whose branch was deleted, is closed."""
 
     pull: Pull
+    base: str | None = None  # the branch that it would merge into, on a forge where people can change that
     # Only from people with write permission, and one for each failed check of the head. Never the bot's.
     comments: list[Comment] = []
     checks: Checks = "none"

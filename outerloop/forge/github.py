@@ -26,7 +26,11 @@ from outerloop.spec.settings import Bot, GitHubSettings
 
 _NO_DRAFTS = "draft pull requests are not supported"
 # Git asks a helper per host, whereas it would carry `http.extraHeader` along a redirect to another.
-_CREDENTIAL_HELPER = '!f() { echo username=x-access-token; echo "password=$OUTERLOOP_GIT_TOKEN"; }; f'
+# After a 401 it says `erase`, and an App's kept token is dropped, so that the next call gets a new one.
+_CREDENTIAL_HELPER = (
+    '!f() { [ "$1" != erase ] || rm -f "$OUTERLOOP_KEPT_TOKEN"; '
+    'echo username=x-access-token; echo "password=$OUTERLOOP_GIT_TOKEN"; }; f'
+)
 
 
 def git_url(settings: GitHubSettings) -> str:
@@ -47,7 +51,7 @@ class GitHubForge:
         self._api = Api(repository, settings, cache, timeout)
 
     def git_env(self) -> dict[str, str]:
-        site = urlsplit(self._site)
+        site, auth = urlsplit(self._site), self._api.auth
         return {
             "GIT_CONFIG_COUNT": "2",
             # The empty value drops any other helper, which git would offer the token to for storing.
@@ -55,7 +59,8 @@ class GitHubForge:
             "GIT_CONFIG_VALUE_0": "",
             "GIT_CONFIG_KEY_1": f"credential.{site.scheme}://{site.netloc}.helper",
             "GIT_CONFIG_VALUE_1": _CREDENTIAL_HELPER,
-            "OUTERLOOP_GIT_TOKEN": self._api.auth.git_token(),
+            "OUTERLOOP_GIT_TOKEN": auth.git_token(),
+            "OUTERLOOP_KEPT_TOKEN": str(auth.token_file) if isinstance(auth, AppAuth) else "",
         }
 
     def identity(self) -> Identity:

@@ -42,13 +42,14 @@ class Api:
         self.repository = repository
         self.notes = Cache(cache, "notes")
         self._settings = settings
+        self._cache = cache
         self._http = Http(settings.api_url, cache, timeout)
         self._copies = Cache(cache, "copies", files=16)
         self._writers: dict[str, tuple[float, bool]] = {}
 
     @cached_property
     def auth(self) -> TokenAuth | AppAuth:
-        return sign_in(self._http, self._settings, self.repository)
+        return sign_in(self._http, self._settings, self.repository, self._cache)
 
     def account(self) -> User:
         """Whom the credential signs in as."""

@@ -1,18 +1,24 @@
-"""The two ways to sign in: a token in a file, or a GitHub App. Tokens stay in memory."""
+"""The two ways to sign in: a token in a file, or a GitHub App."""
 
 import hashlib
+import os
 import re
 import time
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from urllib.parse import quote
 
 from outerloop.common.errors import Refused
+from outerloop.common.files import sibling
 from outerloop.common.secrets import read_key
 from outerloop.forge.github_http import DENIAL_SECONDS, Denied, Http, Reply
 from outerloop.forge.github_models import Application, Installation, Token, User
+from outerloop.forge.protocol import SignedOut
 from outerloop.spec.settings import App, GitHubSettings
 
-_RENEWAL_SECONDS = 300
+# A token is handed to git only if it outlasts the longest transfer.
+_RENEWAL_SECONDS = 900
 _APP_NEEDS = {"contents": "write", "pull_requests": "write"}
 
 
@@ -27,9 +33,9 @@ class TokenAuth:
 
     def git_token(self) -> str:
         """Read each time, so that a replaced token takes effect in a running process."""
-        token = read_key(self._file)
+        token = _credential(self._file)
         if not re.fullmatch(r"[!-~]+", token):
-            raise Refused(f"{self._file} is not a token. Put the token in it, alone on one line.")
+            raise SignedOut(f"{self._file} is not a token. Put the token in it, alone on one line.")
         return token
 
     def send(self, verb: str, url: str, body: object = None, etag: str | None = None) -> Reply:
@@ -46,36 +52,53 @@ class TokenAuth:
 
 
 class AppAuth:
-    def __init__(self, http: Http, app: App, repository: str) -> None:
+    """All processes share one installation token, in a file: GitHub honours an ETag only for the token that got it."""
+
+    def __init__(self, http: Http, app: App, repository: str, cache: Path) -> None:
         self._http = http
         self._app = app
         self._repository = repository
-        self._token: Token | None = None
+        self._cache = cache
 
     @cached_property
     def who(self) -> str:
         """Each owner has an installation, with a rate limit of its own."""
         owner = self._repository.partition("/")[0]
-        return _fingerprint(self._http.api_url, str(self._app.id), owner, read_key(self._app.key_file))
+        return _fingerprint(self._http.api_url, str(self._app.id), owner, _credential(self._app.key_file))
+
+    @property
+    def token_file(self) -> Path:
+        return self._cache / f"token-{self.who}.json"
 
     def git_token(self) -> str:
-        """Always a new one, so that it outlasts a long push."""
+        return self._kept() or self._mint()
+
+    def _kept(self) -> str | None:
+        with suppress(OSError, ValueError):
+            kept = Token.model_validate_json(self.token_file.read_bytes())
+            if kept.expires_at.timestamp() > time.time() + _RENEWAL_SECONDS:
+                return kept.token
+        return None
+
+    def _mint(self) -> str:
         path = f"/app/installations/{self.installation.id}/access_tokens"
         try:
-            self._token = self._as_app("POST", path, {}).parse(Token)
+            minted = self._as_app("POST", path, {}).parse(Token)
         except Denied:
             del self.installation  # Installing the App again changes the id.
             raise
-        return self._token.token
+        with suppress(OSError):
+            _write_private(self.token_file, minted.model_dump_json())
+        return minted.token
 
     def send(self, verb: str, url: str, body: object = None, etag: str | None = None) -> Reply:
-        if self._token and self._token.expires_at.timestamp() > time.time() + _RENEWAL_SECONDS:
+        if token := self._kept():
             try:
-                return self._http.send(self.who, self._token.token, verb, url, body, etag)
+                return self._http.send(self.who, token, verb, url, body, etag)
             except Denied as denied:
                 if denied.status != 401:  # After a 401 nothing has happened, so even a write may be repeated.
                     raise
-        return self._http.send(self.who, self.git_token(), verb, url, body, etag)
+        return self._http.send(self.who, self._mint(), verb, url, body, etag)
 
     def account(self) -> User:
         login = self._as_app("GET", "/app").parse(Application).slug + "[bot]"
@@ -108,19 +131,37 @@ class AppAuth:
         from jwt import PyJWTError
 
         try:
-            return Auth.AppAuth(self._app.id, read_key(self._app.key_file)).token
+            return Auth.AppAuth(self._app.id, _credential(self._app.key_file)).token
         except (PyJWTError, ValueError, TypeError, AttributeError):  # The last is PyJWT given a public key.
-            raise Refused(
+            raise SignedOut(
                 f"{self._app.key_file} is not a private key. Generate one on the App's settings page."
             ) from None
 
 
-def sign_in(http: Http, settings: GitHubSettings, repository: str) -> TokenAuth | AppAuth:
+def sign_in(http: Http, settings: GitHubSettings, repository: str, cache: Path) -> TokenAuth | AppAuth:
     if settings.app:
-        return AppAuth(http, settings.app, repository)
+        return AppAuth(http, settings.app, repository, cache)
     if settings.token_file:
         return TokenAuth(http, settings.token_file)
-    raise Refused(f"{repository} is on GitHub. Set github.token_file or github.app in config.yaml.")
+    raise SignedOut(f"{repository} is on GitHub. Set github.token_file or github.app in config.yaml.")
+
+
+def _credential(file: str) -> str:
+    try:
+        return read_key(file)
+    except Refused as error:
+        raise SignedOut(str(error)) from error
+
+
+def _write_private(path: Path, text: str) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = sibling(path)
+    try:
+        draft.touch(0o600)
+        draft.write_text(text, encoding="utf-8")
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _fingerprint(*parts: str) -> str:

@@ -42,6 +42,7 @@ def view(api: Api, pull: PullSummary) -> PullView:
     states = {state for state, _ in checks}
     return PullView(
         pull=pull.pull(),
+        base=pull.base.ref,
         comments=[*filter(None, said), *(it for state, it in checks if it and state == "failed")],
         checks=next((state for state in _WORST_FIRST if state in states), "none"),
         changes_requested=_changes_requested(api, reviews, head),

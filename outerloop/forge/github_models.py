@@ -66,6 +66,7 @@ class PullSummary(Payload):
     merged_at: datetime | None
     updated_at: datetime
     head: Branch
+    base: Branch
 
     def pull(self) -> Pull:
         state: PullState = "merged" if self.merged_at else "open" if self.state == "open" else "closed"
@@ -76,7 +77,6 @@ class PullRequest(PullSummary):
     node_id: str
     title: str
     body: Text
-    base: Branch
 
 
 class Merge(Payload):

@@ -5,7 +5,12 @@ Every method raises `Unavailable` when the answer is unknown, and none sleeps on
 
 from typing import Protocol
 
+from outerloop.common.errors import Refused
 from outerloop.core.pulls import Identity, Issue, Pull, PullView
+
+
+class SignedOut(Refused):
+    """There is no usable credential. The forge was not asked, so what is owed to it stays owed."""
 
 
 class Forge(Protocol):

@@ -215,8 +215,14 @@ def test_an_apps_new_token_voids_the_etags_but_idle_threads_are_not_read_again(c
         repo.commit(f"idea-{number}", {"rate": str(number)})
         repo.open_pull(f"idea-{number}", by=APP_LOGIN)
     repo.age(3600)
-    for forge in (connect("app"), connect("app")):
+
+    def counted():
         github.requests.clear()
+        forge = connect("app")
         for number in range(1, 6):
             forge.view(number)
-    assert len(github.counted) == 2 * 5 + 3
+        return len(github.counted)
+
+    assert counted() > 0 and counted() == 0
+    github.revoke_app_tokens()
+    assert counted() == 2 * 5 + 4  # Each head's checks; the 401, the installation, the token and the list.

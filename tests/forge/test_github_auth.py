@@ -84,20 +84,31 @@ def test_a_revoked_token_waits_and_its_replacement_works_at_once(connect, github
     assert forge.view(1).pull.state == "open"
 
 
-def test_an_apps_token_is_reused_and_renewed_after_a_401_for_git_and_near_its_end(connect, github):
-    forge = connect("app")
-    publish(forge)
+def test_processes_share_an_apps_token_and_renew_it_after_a_401_and_near_its_end(connect, github):
+    publish(connect("app"))
+    connect("app").git_env()
+    connect("app").view(1)
     assert minted(github) == 1
     github.revoke_app_tokens()
-    forge.view(1)
+    github.token_seconds = 700
+    connect("app").identity()
     assert minted(github) == 2
-    github.token_seconds = 100
-    forge.git_env()
-    assert minted(github) == 3
     github.token_seconds = 3600
-    forge.view(1)
-    assert minted(github) == 4
+    connect("app").git_env()
+    connect("app").view(1)
+    assert minted(github) == 3
     assert [it.status for it in github.requests].count(401) == 1
+
+
+def test_an_apps_token_that_git_finds_revoked_or_that_is_damaged_is_replaced(connect, github, origin, tmp_path):
+    forge = connect("app")
+    revoked = forge.git_env()
+    github.revoke_app_tokens()
+    with pytest.raises(GitError):
+        git(origin, "ls-remote", forge.url, env=revoked)
+    assert b"refs/heads/idea" in git(origin, "ls-remote", forge.url, env=forge.git_env())
+    next((tmp_path / "cache").glob("token-*")).write_text("{")
+    assert publish(forge).state == "open" and minted(github) == 3
 
 
 def test_an_app_that_is_removed_and_installed_again_carries_on(connect, github):
@@ -126,13 +137,15 @@ def test_check_names_what_is_missing(connect, github, repo):
 
 
 @pytest.mark.parametrize("kind", ["token", "app"])
-def test_no_token_reaches_a_url_a_command_line_or_the_disk(connect, github, origin, tmp_path, kind):
+def test_no_token_reaches_a_url_a_command_line_or_a_file_but_its_own(connect, github, origin, tmp_path, kind):
     forge = connect(kind)
     trace = {"GIT_TRACE": str(tmp_path / "trace")}
     git(origin, "config", "credential.helper", f"store --file={origin}/stored")
     git(origin, "push", forge.url, "idea:refs/heads/pushed", env=forge.git_env() | trace)
     forge.view(publish(forge, "pushed").number)
-    files = [Path(trace["GIT_TRACE"]), *origin.rglob("*"), *(tmp_path / "cache").iterdir()]
+    kept = list((tmp_path / "cache").glob("token-*"))
+    assert [it.stat().st_mode & 0o777 for it in kept] == [0o600] * (kind == "app")
+    files = {Path(trace["GIT_TRACE"]), *origin.rglob("*"), *(tmp_path / "cache").iterdir()} - set(kept)
     written = [it.read_text(errors="replace") for it in files if it.is_file()]
     seen = "".join([forge.url, *written, *(it.path for it in github.requests)])
     assert not any(secret in seen for secret in github.secrets)
