@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from outerloop.common.errors import Refused, Unavailable
 from outerloop.common.files import write_whole
 from outerloop.core import events as ev
+from outerloop.core.rules.review import own_heads
 from outerloop.core.state import Run
 from outerloop.core.value import Value
 from outerloop.kernel import sealing
@@ -105,6 +106,8 @@ def _confirmed(run: Run) -> Best | None:
     claim = run.claim
     verdict = claim and claim.verdict
     if not (run.end and run.end.outcome == "merged" and claim and verdict and verdict.credited):
+        return None
+    if not run.pull or run.pull.head not in own_heads(run):  # What was merged is not what was measured.
         return None
     benchmark = claim.plan.benchmarks[0]
     assert verdict.candidate is not None and verdict.gain is not None

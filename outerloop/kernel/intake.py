@@ -18,32 +18,43 @@ MAX_ISSUE_TEXT = 20_000
 def start_runs(world: World, name: str) -> Iterator[RunJournal]:
     """Each run as it starts. Where none does, `Refused` says why."""
     starting.check_room(world)
-    source, count = starting.open_target(world, name), 0
+    source, started = starting.open_target(world, name), False
+    refusals: list[Refused] = []
     for issue in [*world.forge(source.target).issues(LABEL), None]:
-        target = world.target_journal(source.target).read() or Target()
-        benchmark = _benchmark(world, source.contract, target, issue)
-        origin: Origin = "issue" if issue else "tick"
-        request = Admitted(run="", benchmark=benchmark, origin=origin, holder=world.me, issue=issue and issue.number)
-        if count and not issue:
+        if started and not issue:
             return
         try:
-            starting.admission(world, target, source.contract, request)  # Cheap, before the costly checks.
-            brief = issue and issue.model_copy(update={"body": issue.body[:MAX_ISSUE_TEXT]})
-            started = starting.plan_run(world, source, benchmark).model_copy(update={"issue": brief})
-            yield starting.start(world, started, origin)
-            count += 1
+            yield _start(world, source, issue)
+            started = True
         except Taken:
             continue
-        except Refused:
-            if count:
-                return
-            raise
+        except Refused as refusal:  # An issue that cannot be started must not hold up the next.
+            refusals.append(Refused(f"issue {issue.number} waits: {refusal}") if issue else refusal)
+    if refusals and not started:
+        raise refusals[0]
 
 
-def _benchmark(world: World, contract: Contract, target: Target, issue: Issue | None) -> str:
-    able = [it.name for it in contract.benchmarks if it.tune or world.settings.agent.kind != "tuner"]
-    names = able or [contract.benchmarks[0].name]
+def _start(world: World, source: starting.Source, issue: Issue | None) -> RunJournal:
+    target = world.target_journal(source.target).read() or Target()
+    origin: Origin = "issue" if issue else "tick"
+    request = Admitted(run="", benchmark="", origin=origin, holder=world.me, issue=issue and issue.number)
+    starting.admission(world, target, source.contract, request)  # Cheap, before the costly checks.
+    brief = issue and issue.model_copy(update={"body": issue.body[:MAX_ISSUE_TEXT]})
+    refusals = []
+    for benchmark in _benchmarks(source.contract, target, issue):
+        try:
+            planned = starting.plan_run(world, source, benchmark)
+        except Refused as refusal:  # It would stay the least recently tried for ever.
+            refusals.append(refusal)
+        else:
+            return starting.start(world, planned.model_copy(update={"issue": brief}), origin)
+    raise refusals[0]
+
+
+def _benchmarks(contract: Contract, target: Target, issue: Issue | None) -> list[str]:
+    """Those that the issue names, else all; the least recently tried first."""
+    names = sorted((it.name for it in contract.benchmarks), key=lambda name: target.tried.get(name, 0))
     for text in (issue.title, issue.body) if issue else ():
         if named := [name for name in names if re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text)]:
-            return named[0]
-    return min(names, key=lambda name: target.tried.get(name, 0))
+            return named
+    return names

@@ -9,7 +9,8 @@ from outerloop.core import events as ev
 from outerloop.core.records import Note, Sealed
 from outerloop.core.rules import review
 from outerloop.core.state import Run, Trial
-from outerloop.kernel import observe
+from outerloop.forge.protocol import SignedOut
+from outerloop.kernel import observe, starting
 from outerloop.kernel.world import World
 from outerloop.repo.mirror import Behind
 from outerloop.store.runs import RunJournal
@@ -23,26 +24,24 @@ def publish(world: World, journal: RunJournal, number: int) -> list[ev.Event]:
     run = _catch_up(world, journal)
     if not _is_open(run):
         return []
-    trial, forge, mirror = (
-        run.trials[number - 1],
-        world.forge(run.start.target),
-        world.mirror(run.start.target),
-    )
+    trial, forge, mirror = run.trials[number - 1], world.forge(run.start.target), world.mirror(run.start.target)
     commit = trial.plan.sealed.commit
     # A merge with a newer base is pushed only where the kernel is to merge it: it resets people's approvals.
     pushes = trial.plan.purpose == "submit" or (trial.credited and run.contract.merge == "auto")
-    if mirror.fetch(forge, run.branch) != commit:
-        if not all(mirror.holds(commit, required) for required in run.required):
-            return _withheld(trial, "the benchmark's definition or the PR's branch changed while it was measured")
+    pushed = mirror.fetch(forge, run.branch) == commit
+    outdated = not all(mirror.holds(commit, required) for required in run.required)
+    # Once a PR shows the commit, it must also show that commit's verdict. A re-measurement follows.
+    if outdated and not (pushed and forge.find(run.branch)):
+        return _withheld(trial, "the benchmark's definition or the PR's branch changed while it was measured")
+    if pushes and not pushed:
         try:
-            if pushes:
-                mirror.push(forge, commit, run.branch)
+            mirror.push(forge, commit, run.branch)
         except Behind:
             if not run.pull:
                 raise
             return _withheld(trial, "a person pushed to the PR's branch while it was measured")
     body = world.secrets.redact(documents.pull_body(world.root, run, trial))
-    title, draft = documents.pull_title(run, trial), review.is_draft(run, trial)
+    title, draft = documents.pull_title(run, trial), review.is_draft(run, trial) or review.held_as_draft(run)
     pull = forge.publish(run.branch, run.start.base_branch, title, body, draft)
     head = run.pull.head if run.pull and not pushes else commit  # GitHub may still show the one before.
     events: list[ev.Event] = [ev.Published(trial=number, pull=pull.model_copy(update={"head": head}), body=body)]
@@ -55,7 +54,7 @@ def _catch_up(world: World, journal: RunJournal) -> Run:
     """Record what has become of the base and the PR since anyone last looked."""
     run = journal.state
     tip = observe.tip(world, run)
-    pull = world.forge(run.start.target).find(run.branch) if run.pull else None
+    pull = world.forge(run.start.target).view(run.pull.number).pull if run.pull else None
     journal.transact(lambda run: [] if run.end else review.base_events(run, tip))
     journal.transact(lambda run: review.pull_events(run, pull) if pull and not run.end else [])
     return journal.state
@@ -82,7 +81,8 @@ def post(world: World, run: Run, key: str) -> list[ev.Event]:
 
 def final(world: World, run: Run, error: Refused | Unavailable) -> str:
     """The reason to give up for good. Raises the error where it is worth trying again."""
-    if isinstance(error, Unavailable) and world.now() - (run.ended_at or world.now()) < PATIENCE_SECONDS:
+    patient = world.now() - (run.ended_at or world.now()) < PATIENCE_SECONDS
+    if patient and isinstance(error, Unavailable | SignedOut):
         raise error
     return str(error)
 
@@ -114,6 +114,9 @@ def merge(world: World, journal: RunJournal, head: str) -> list[ev.Event]:
         return []
     view = forge.view(run.pull.number)
     if not review.at_rest(journal.refresh()) or review.why_not_merge(journal.state, view, world.now()):
+        return []
+    # A run keeps its last valid contract, but only the base's own can permit a merge.
+    if starting.at_commit(world, run.start.target, run.start.base_branch, run.bases[-1]).contract.merge != "auto":
         return []
     forge.merge(run.pull.number, head)
     return [ev.PullChanged(pull=run.pull.model_copy(update={"state": "merged"}))]

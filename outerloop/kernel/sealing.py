@@ -28,6 +28,8 @@ def seal(world: World, run: Run, message: str, ancestors: Collection[str]) -> tu
     if run.start.line:
         edits.pop(MEMORY_FILE, None)
     head = run.pull.head if run.pull else None
+    if not head and any(trial.withheld for trial in run.trials):  # It may have been pushed before it was withheld.
+        head = mirror.fetch(world.forge(run.start.target), run.branch)
     pushed = [commit for commit in run.required if commit in run.heads]
     if pushed:
         mirror.fetch_commit(world.forge(run.start.target), pushed[-1])
@@ -50,8 +52,9 @@ def check_synced(run: Run, ancestors: Collection[str]) -> None:
 def snapshot(world: World, run: Run) -> str:
     """The workspace as the run left it, as far as it is in scope. A research line goes on from this."""
     mirror, workspace = world.mirror(run.start.target), world.root.run(run.id).workspace
-    sealed = [it.plan.sealed.base for it in run.launches] + [it.plan.sealed.base for it in run.trials]
-    base = merged_base(run, sealed)
+    # A re-measurement's base was merged by the kernel, and is not in the workspace.
+    submits = [trial for trial in run.trials if trial.plan.purpose == "submit"]
+    base = merged_base(run, [it.plan.sealed.base for it in run.launches] + [it.plan.sealed.base for it in submits])
     edits = read_edits(mirror, base, workspace, world.secrets)
     outside = set(run.contract.out_of_scope(list(edits))) - ({MEMORY_FILE} if run.start.line else set())
     start = run.start.start or base

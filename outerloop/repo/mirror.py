@@ -81,7 +81,7 @@ class Mirror:
         """The head of a remote branch, fetched and pinned. None where there is no such branch."""
         ref = f"refs/heads/{branch}"
         commit = self._refs(remote, timeout, ref).get(ref)
-        if commit and not (self.path / "refs" / "pins" / commit).exists():
+        if commit:
             self.fetch_commit(remote, commit, ref)
         return commit
 
@@ -98,6 +98,8 @@ class Mirror:
         return {name: commit for commit, _, name in (line.partition("\t") for line in lines)}
 
     def fetch_commit(self, remote: Remote, commit: str, source: str | None = None) -> None:
+        if (self.path / "refs" / "pins" / commit).exists():
+            return
         flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow")
         self._call(remote, "fetch", *flags, remote.url, source or commit, timeout=TRANSFER_SECONDS)
         try:

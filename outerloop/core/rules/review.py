@@ -47,14 +47,16 @@ def base_events(run: Run, tip: Tip | None) -> list[ev.Event]:
             moved,
             ev.Ended(outcome="rejected", reason="the base's contract no longer has this benchmark"),
         ]
-    told = any(note.kind == "base" for note in run.notes[run.leg.lease.notes if run.leg else run.notes_read :])
+    waiting = run.notes[run.leg.lease.notes if run.leg else run.notes_read :]
+    told = any(note.kind == "base" and not note.author for note in waiting)
     return [moved] if told else [moved, ev.Noted(note=Note(kind="base", ref=tip.commit))]
 
 
 def pull_events(run: Run, pull: Pull) -> list[ev.Event]:
     assert run.pull
     # GitHub shows an old head for a while after a push, and a push of ours may be yet to be recorded.
-    if pull.head in run.heads or any(pull.head == trial.plan.sealed.commit for trial in run.trials):
+    # A deleted PR has no head.
+    if pull.head in ("", *run.heads, *(trial.plan.sealed.commit for trial in run.trials)):
         pull = pull.model_copy(update={"head": run.pull.head})
     if pull == run.pull:
         return []
@@ -95,6 +97,11 @@ def is_draft(run: Run, trial: Trial) -> bool:
     return not (trial.credited and proposal and proposal.clean)
 
 
+def held_as_draft(run: Run) -> bool:
+    """A person made it a draft, so only a person marks it ready."""
+    return bool(run.pull and run.pull.draft and run.claim and not is_draft(run, run.claim))
+
+
 def post(run: Run, seen: Seen) -> Steps:
     for key in list(run.posts)[:1]:  # In order.
         yield fx.Post(key)
@@ -109,12 +116,16 @@ def at_rest(run: Run) -> bool:
 
 def follow_base(run: Run, seen: Seen) -> Steps:
     """Only the newest base is measured, and only once the trial before it is over."""
+    if at_rest(run) and will_remeasure(run):
+        yield fx.Rebase(run.bases[-1])
+
+
+def will_remeasure(run: Run) -> bool:
     tip, claim = run.bases[-1], run.claim
-    if not (at_rest(run) and claim and run.pull and run.pull.head in own_heads(run)):
-        return
+    if not (claim and claim.credited and run.pull and run.pull.head in own_heads(run)):
+        return False
     tried = run.conflict == tip or any(t.plan.sealed.base == tip for t in run.trials[claim.number - 1 :])
-    if not tried and claim.credited and budget.remeasurements_left(run):
-        yield fx.Rebase(tip)
+    return not tried and budget.remeasurements_left(run) > 0
 
 
 def own_heads(run: Run) -> list[str]:
@@ -135,6 +146,8 @@ def why_not_merge(run: Run, view: PullView, now: float) -> str | None:
         return "its head is not the commit that was measured"
     if claim.plan.sealed.base != run.bases[-1]:
         return "the base has moved since it was measured"
+    if view.base not in (None, run.start.base_branch):
+        return "it has been pointed at another base branch"
     if any(comment.id not in heard for comment in view.comments) or any(note.wakes for note in run.unread):
         return "the agent has unread messages"
     if view.changes_requested:
