@@ -1,0 +1,151 @@
+"""What the rules make of a PR's news, and when they let it merge."""
+
+import pytest
+
+from outerloop.core import budget
+from outerloop.core import effects as fx
+from outerloop.core import events as ev
+from outerloop.core.fold import fold
+from outerloop.core.pulls import Comment, Identity, Pull, PullView
+from outerloop.core.records import Finding, Holder, Note, Sealed, Usage, Verdict
+from outerloop.core.rules import agent, review
+from outerloop.core.seen import News, Seen, Tip
+from outerloop.spec.contract import Contract
+
+ME = Holder(host="here", pid=1, born=1)
+PULL = Pull(number=1, url="", head="head", draft=False)
+COMMENT = Comment(id="comment-1", kind="comment", author="alice", text="Why?")
+WON = Verdict(credited=True, reason="it is better")
+
+
+def apply(run, *events):
+    for event in events:
+        run = fold(run, event, 0)
+    return run
+
+
+def on_trial(run, commit, base, purpose="submit"):
+    sealed = Sealed(commit=commit, tree=commit, base=base)
+    return ev.Submitted(purpose=purpose, sealed=sealed, benchmarks=[run.benchmark])
+
+
+def resting(merge="auto", target="acme/solver", flags=()):
+    benchmark = {"name": "loss", "command": "true", "metric": "loss", "direction": "min"}
+    contract = Contract(benchmarks=[benchmark], scope={"allowed": ["src/"]}, merge=merge)
+    place = {"target": target, "base_branch": "main", "base": "base", "compute": "local", "sandbox": "none"}
+    bot = Identity(login="bot", name="Bot", email="bot@example.invalid")
+    started = ev.Started(id="r1", kind="winner", contract=contract, benchmark="loss", bot=bot, agent="command", **place)
+    run = apply(None, started)
+    judged = ev.Judged(verdict=WON, flags=list(flags))
+    return apply(run, on_trial(run, "head", "base"), judged, ev.Published(trial=1, pull=PULL, body=""))
+
+
+def steps(rule, run, now=0, known=None, tip=None, pull=None, **view):
+    view = PullView(pull=PULL.model_copy(update=pull), **{"checks": "green"} | view)
+    news = News(known or review.known(run), tip, view)
+    return list(rule(run, Seen(now=now, me=ME, powers=frozenset(), news=news)))
+
+
+def hear(run, **news):
+    while decisions := steps(review.hear, run, **news):
+        apply(run, *decisions[0])
+    return run
+
+
+def test_the_measured_head_merges_when_green_and_only_under_auto():
+    assert steps(review.merge, resting()) == [fx.Merge("head")]
+    assert steps(review.merge, resting("manual")) == []
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        *({"checks": checks, "now": 1e9} for checks in ("pending", "failed", "unknown")),
+        {"comments": [COMMENT]},
+        {"changes_requested": True},
+        {"base": "release"},
+        {"pull": {"head": "theirs"}},
+        {"pull": {"draft": True}},
+        {"pull": {"state": "closed"}},
+    ],
+    ids=str,
+)
+def test_what_the_forge_shows_can_stop_a_merge(view):
+    assert steps(review.merge, resting(), **view) == []
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        ev.BaseMoved(commit="newer"),
+        ev.Noted(note=Note(kind="operator", text="Wait")),
+        ev.PostQueued(key="reply", number=1, text="Done"),
+        ev.LegBegan(epoch=1, number=1, holder=ME, deadline=1, notes=0),
+    ],
+    ids=lambda event: event.type,
+)
+def test_what_the_journal_shows_can_stop_a_merge(event):
+    assert steps(review.merge, apply(resting(), event)) == []
+
+
+def test_a_blocking_finding_stops_a_merge_though_the_pr_is_ready_and_was_measured_again():
+    run = resting(flags=[Finding(severity="blocking", text="It cheats")])
+    assert steps(review.merge, run) == []
+    apply(run, ev.BaseMoved(commit="newer"), on_trial(run, "head", "newer", "remeasure"), ev.Judged(verdict=WON))
+    assert steps(review.merge, apply(run, ev.Published(trial=2, pull=PULL, body=""))) == []
+
+
+def test_a_head_without_checks_waits_for_ci_on_github_but_not_on_the_local_forge():
+    assert steps(review.merge, resting(), checks="none", now=review.NO_CHECKS_SECONDS - 1) == []
+    assert steps(review.merge, resting(), checks="none", now=review.NO_CHECKS_SECONDS)
+    assert steps(review.merge, resting(target="/repo"), checks="none")
+
+
+def test_a_comment_is_noted_once():
+    run = hear(hear(resting(), comments=[COMMENT]), comments=[COMMENT])
+    assert [note.text for note in run.notes] == ["Why?"] and not review.at_rest(run)
+
+
+def test_a_moving_base_and_a_persons_push_are_each_told_once_and_wake_nobody():
+    run = hear(resting(), pull={"head": "theirs"})
+    for commit in ("second", "third"):
+        hear(run, tip=Tip(commit, run.contract), pull={"head": "theirs"})
+    assert [note.ref for note in run.notes] == ["theirs", "second"] and run.bases[-1] == "third"
+    assert review.at_rest(run) and run.required == ["theirs"] and steps(review.follow_base, run) == []
+
+
+def test_news_from_before_the_last_change_and_a_head_that_lags_move_nothing_back():
+    run = resting()
+    before = review.known(run)
+    second = PULL.model_copy(update={"head": "second"})
+    apply(run, ev.BaseMoved(commit="newer"), on_trial(run, "second", "newer"), ev.Judged(verdict=WON))
+    apply(run, ev.Published(trial=2, pull=second, body=""))
+    assert steps(review.hear, run, known=before, tip=Tip("base", run.contract), pull={"draft": True}) == []
+    assert steps(review.hear, run, pull={"head": "head"}) == []
+
+
+def test_a_base_is_tried_once_and_a_conflict_waits_for_the_next():
+    run = apply(resting(), ev.BaseMoved(commit="second"))
+    assert steps(review.follow_base, run) == [fx.Rebase("second")]
+    assert steps(review.follow_base, apply(run, ev.Conflicted(base="second"))) == []
+    assert steps(review.follow_base, apply(run, ev.BaseMoved(commit="third"))) == [fx.Rebase("third")]
+    apply(run, on_trial(run, "merged", "third", "remeasure"), ev.Voided(reason="the base is broken"))
+    assert steps(review.follow_base, run) == []
+
+
+def test_a_pr_is_measured_again_only_within_its_allowance():
+    run = resting()
+    for number in range(2, budget.REMEASUREMENTS + 2):
+        base = f"base-{number}"
+        assert steps(review.follow_base, apply(run, ev.BaseMoved(commit=base))) == [fx.Rebase(base)]
+        apply(run, on_trial(run, f"merge-{number}", base, "remeasure"), ev.Judged(verdict=WON))
+        apply(run, ev.Published(trial=number, pull=PULL, body=""))
+    assert steps(review.follow_base, apply(run, ev.BaseMoved(commit="one too many"))) == []
+
+
+@pytest.mark.parametrize(("usd", "answers"), [(50, True), (56, False)])
+def test_a_run_that_has_spent_its_dollars_answers_within_an_allowance_and_merges_nothing_unread(usd, answers):
+    run = apply(resting(), ev.LegBegan(epoch=1, number=1, holder=ME, deadline=1, notes=0))
+    hear(apply(run, ev.LegEnded(how="exited", usage=Usage(usd=usd)), ev.Parked()), comments=[COMMENT])
+    assert steps(agent.host, run) == [fx.Host(epoch=2)] * answers
+    assert steps(review.merge, run, comments=[COMMENT]) == []

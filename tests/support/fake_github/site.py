@@ -1,0 +1,132 @@
+"""A lab whose target is on the fake, with ticks in this process: each has a new `World`, as under cron."""
+
+from contextlib import contextmanager
+
+from outerloop.core import events as ev
+from outerloop.core.records import Sealed, Verdict
+from outerloop.core.rules.review import at_rest, edition
+from outerloop.kernel import starting
+from outerloop.kernel.tick import Tick
+from outerloop.repo.mirror import FILE, Blob
+from outerloop.store.runs import new_id
+from tests.support.fake_github import FakeGitHub
+
+TARGET = "acme/solver"
+EXACT_BENCH = (
+    'EXTRA = 0\nexec(open("src/model.py").read())\nexec(open("src/extra.py").read())\nprint("loss:", LOSS + EXTRA)\n'
+)
+# No noise and one pair: the cheapest trial, and its verdict is certain.
+EXACT = {"seed_env": None, "min_delta": 0.01, "gate": {"pairs": [1]}}
+WON = Verdict(credited=True, reason="it is better", pairs=1, base=1, candidate=0.5, gain=0.5, method="one-pair")
+
+
+def exact_target(lab, files=None, benchmark=None, **keys):
+    own = {"bench.py": EXACT_BENCH, "src/extra.py": "EXTRA = 0\n"}
+    return lab.target(own | (files or {}), EXACT | (benchmark or {}), **keys)
+
+
+def tick(lab):
+    report = Tick(lab.world()).sweep()
+    assert not report["problems"]
+    return report
+
+
+def rest(lab, id):
+    """Wait for the wake jobs to bring the run to rest on its PR, or to its end. No tick helps them."""
+
+    def quiet(run):
+        resting = at_rest(run) and edition(run) == run.archived and not run.forge_lease and not run.open_jobs
+        return resting or not (lab.root / "live" / id).exists()
+
+    run = lab.until(id, quiet)
+    assert all(leg.end.how != "failed" for leg in run.legs), lab.logs(id)[-3000:]
+    return run
+
+
+def measured_win(lab, target, report="Halve the loss", findings=(), **start):
+    """The journal of a run whose first leg submitted, and was credited. Nothing has reached the forge."""
+    world = lab.world()
+    started = starting.plan_run(world, starting.open_target(world, target), None).model_copy(update=start)
+    journal, mirror = starting.start(world, started, "operator"), world.mirror(started.target)
+    edits = {"src/model.py": Blob(FILE, b"LOSS = 0.5\n")}
+    commit = mirror.commit(mirror.tree(started.base), edits, [started.base], started.id, started.bot)
+    sealed = Sealed(commit=commit, tree=mirror.tree(commit), base=started.base)
+    assert journal.append(
+        [
+            ev.LegBegan(epoch=1, number=1, holder=world.me, deadline=world.now() + 600, notes=0),
+            ev.Submitted(sealed=sealed, report=report, benchmarks=[journal.state.benchmark]),
+            ev.LegEnded(how="exited"),
+            ev.Parked(),
+            ev.Judged(verdict=WON, flags=list(findings)),
+        ]
+    )
+    return started.id
+
+
+class Site:
+    def __init__(self, lab, github):
+        self.lab, self.github = lab, github
+
+    def target(self, files=None, benchmark=None, auth="token", agent="pass", **keys):
+        exact_target(self.lab, files, benchmark, **keys)
+        self.lab.agent(agent)
+        self.lab.configure(github=self.github.settings(auth))
+        self.repo = self.github.add_repo(TARGET, self.lab.repo)
+        return self.repo
+
+    def tick(self):
+        return tick(self.lab)
+
+    def win(self, **options):
+        return measured_win(self.lab, TARGET, **options)
+
+    def pull(self, **options):
+        """A run that rests on its PR."""
+        id = self.win(**options)
+        self.tick()
+        assert at_rest(self.lab.state(id))
+        return id
+
+    def many_pulls(self, count):
+        """Copies of one run at rest, each with an old PR of its own. Publishing them all would take a minute."""
+        ids, world = [self.pull()], self.lab.world()
+        run, [first] = self.lab.state(ids[0]), self.repo.pulls
+        trial = run.trials[0]
+        for _ in range(count - 1):
+            ids.append(id := new_id())
+            head = self.repo.commit(f"outerloop/{id}", {"src/model.py": f"LOSS = 0.5  # {id}\n"})
+            number = self.repo.open_pull(f"outerloop/{id}", by=first.author)
+            url = run.pull.url.replace("/pull/1", f"/pull/{number}")
+            pull = run.pull.model_copy(update={"number": number, "url": url, "head": head})
+            started = run.start.model_copy(update={"id": id, "kind": "winner"})
+            published = [ev.Published(trial=1, pull=pull, body=run.pull_body), ev.Archived(edition=run.archived)]
+            assert world.journal(id).append([started, trial.plan, trial.judged, *published])
+        self.repo.age(3600)
+        return ids
+
+    def follow(self, id):
+        """One tick, and all that it sets off."""
+        self.tick()
+        return rest(self.lab, id)
+
+    def later(self, *ids):
+        """As if every retry time had come."""
+        for holds in (self.lab.root / "github.cache").glob("holds-*"):
+            holds.unlink()
+        for id in ids:
+            self.lab.world().journal(id).transact(
+                lambda run: [
+                    ev.Troubled(area=area, trouble=trouble.model_copy(update={"retry_at": 0}))
+                    for area, trouble in run.troubles.items()
+                ]
+            )
+
+    def posts(self, number):
+        """The bot's own."""
+        return [post.body for post in self.repo[number].posts if post.author.startswith("acme-")]
+
+
+@contextmanager
+def on_github(lab):
+    with FakeGitHub(lab.folder / "github") as github:
+        yield Site(lab, github)
