@@ -1,6 +1,7 @@
 """A seeded simulation of the product's own verdict function: `python -m bench.gate [--trials N] [--seed N]`.
 
-It prints the tables of docs/gate.md, and exits 1 if a figure misses its target.
+It prints the tables of docs/gate.md, and exits 1 if power is under 90%, or false credit is over 1%
+by more than two standard errors of the simulation.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from random import Random
 from typing import NamedTuple
 
 from outerloop.core.verdict import Pair, judge
-from outerloop.spec.contract import Benchmark
+from outerloop.spec.contract import Benchmark, Gate
 
 Draw = Callable[[Random], float]
 
@@ -44,6 +45,10 @@ def heavy(random: Random) -> float:
 
 def lognormal(random: Random) -> float:
     return random.lognormvariate(0, 1) / math.sqrt(math.e * (math.e - 1))
+
+
+def two_modes(random: Random) -> float:
+    return (random.random() < 0.5) + random.gauss(0, 0.001)
 
 
 def coin(chance: float) -> Draw:
@@ -81,7 +86,10 @@ BLIND = [
         lambda _: 0.0,
         lambda random: math.exp(0.5) - random.lognormvariate(0, 1),
     ),
-    Case("No change, two narrow modes", lambda random: coin(0.5)(random) + random.gauss(0, 0.001)),
+    Case("No change, two narrow modes", two_modes),
+    Case(
+        "Two narrow modes, `pairs: [6, 12]`", two_modes, None, SEEDED.model_copy(update={"gate": Gate(pairs=[6, 12])})
+    ),
     Case("No change, 0.07 or 0.08, no `seed_env`", lambda random: count(7.5, 0.1)(random) / 100, None, UNSEEDED),
 ]
 
@@ -111,6 +119,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     asked = parser.parse_args()
     fewer, missed = max(1, asked.trials // 5), []
+    allowed = SEEDED.gate.alpha + 2 * math.sqrt(SEEDED.gate.alpha / asked.trials)
     print("| Noise | False credit, a submit | A run | Mean pairs | Power at 1.5 sd (pairs) | At 2 sd (pairs) |")
     print("|---|---|---|---|---|---|")
     for case in CONTINUOUS + COARSE:
@@ -118,7 +127,7 @@ def main() -> int:
         powers = [simulate(case, fewer, asked.seed, gain) for gain in (1.5, 2) if case in CONTINUOUS]
         found = " | ".join(f"{it.credited:.1%} ({it.pairs:.1f})" for it in powers) or "- | -"
         print(f"| {case.name} | {null.credited:.2%} | {in_a_run(null):.1%} | {null.pairs:.1f} | {found} |")
-        if null.credited > SEEDED.gate.alpha or any(it.credited < POWER for it in powers):
+        if null.credited > allowed or any(it.credited < POWER for it in powers):
             missed.append(case.name)
     print("\n| What the gate cannot see | Credited, a submit | A run |\n|---|---|---|")
     for case in BLIND:

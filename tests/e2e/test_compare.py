@@ -19,8 +19,8 @@ def test_compare_exits_by_its_verdict_and_opens_no_pr(lab):
     assert "cannot find 'nowhere'" in lab.refusal("compare", lab.repo, "main", "nowhere")
     assert "speed" in lab.refusal("compare", lab.repo, "v1", "main", "--benchmark", "speed")
 
-    commit(lab.repo, {"src/model.py": "raise KeyError('typo')"})
-    assert "KeyError: 'typo'" in lab.cli("compare", lab.repo, "v1", "main", code=3).stdout
+    commit(lab.repo, {"src/model.py": "raise SystemExit('a typo')"})
+    assert "a typo" in lab.cli("compare", lab.repo, "v1", "main", code=3).stdout
     assert "the base is broken" in lab.cli("compare", lab.repo, "main", "v1", code=1).stderr
     assert git(lab.repo, "branch", "--format=%(refname:short)") == "main"
 
