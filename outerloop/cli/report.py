@@ -1,0 +1,48 @@
+"""The HTML report."""
+
+import gc
+from pathlib import Path
+
+import click
+
+from outerloop.cli.look import last_tick, read_campaigns, read_runs
+from outerloop.cli.shared import with_world
+from outerloop.common.errors import Refused
+from outerloop.common.files import write_whole
+from outerloop.kernel.world import World
+from outerloop.store.runs import all_ids
+from outerloop.views.page.document import page
+
+IN_FULL = 50
+
+
+@click.command(epilog="Examples: outerloop report; outerloop report --out ~/lab.html --full 200")
+@click.option("--out", metavar="FILE", type=click.Path(path_type=Path), help="Default: ROOT/report.html.")
+@click.option(
+    "--full",
+    metavar="N",
+    type=click.IntRange(0),
+    default=IN_FULL,
+    help=f"Show the newest N runs in full, with their sweeps, and the rest briefly. Default: {IN_FULL}.",
+)
+@with_world
+def report(world: World, out: Path | None, full: int) -> None:
+    """Write one HTML page on every run and campaign, which needs no network, and print its path."""
+    gc.disable()  # Nothing that is read is garbage before the exit, and looking takes a fifth of the time.
+    print(write_report(world, out, full))
+
+
+def write_report(world: World, out: Path | None, full: int = IN_FULL) -> Path:
+    if not out:
+        world.root.make()
+    path = (out or world.root.path / "report.html").expanduser().resolve()
+    if path.exists() and not path.is_file():
+        raise Refused(f"{path} is not a plain file. Give --out a file's name, such as report.html.")
+    if not path.parent.is_dir():
+        raise Refused(f"there is no folder {path.parent}. Make it, or give another --out.")
+    runs, damaged = read_runs(world, all_ids(world.root))
+    campaigns = read_campaigns(world, damaged)
+    problems = last_tick(world).get("problems", {}) | damaged
+    html = page(world.root, runs, campaigns, problems, world.now(), full)
+    write_whole(path, world.secrets.redact_bytes(html.encode(errors="replace")))
+    return path

@@ -1,0 +1,78 @@
+"""The whole page."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import astuple
+
+from outerloop.common.errors import Failure
+from outerloop.core.budget import Spend
+from outerloop.core.campaign.journal import Campaign
+from outerloop.core.state import Run
+from outerloop.repo.mirror import Mirror
+from outerloop.store.paths import Root
+from outerloop.views import status
+from outerloop.views.page import diffs, history, lineage, words
+from outerloop.views.page import runs as run_views
+from outerloop.views.page.runs import RunView
+from outerloop.views.render import render
+
+
+def page(
+    root: Root, runs: list[Run], campaigns: list[Campaign], problems: dict[str, str], now: float, full: int
+) -> str:
+    """`runs` come oldest first. `problems` names what could not be read, and what the last tick could not do."""
+    ranked = sorted(runs, key=lambda run: (not run.end, run.start.kind in ("research", "winner")))
+    in_full, patches = {run.id for run in ranked[::-1][:full]}, _patches(root, runs)
+    views = {run.id: run_views.view(run, run.id in in_full, patches.get(run.id), now) for run in runs}
+    families = [lineage.family(campaign, runs) for campaign in reversed(campaigns)]
+    housed = {run.id for family in families for run in family.lanes}
+    listed = [view for view in reversed(views.values()) if view.run.id not in housed]
+    research = [view for view in listed if view.run.start.kind in ("research", "winner")]
+    accounts: dict[tuple[str, str], list[RunView]] = {}
+    for view in views.values():
+        accounts.setdefault((view.run.start.target, view.run.start.benchmark), []).append(view)
+    return render(
+        root,
+        "page/page.html",
+        now=now,
+        views=views,
+        research=research,
+        standings=Counter(view.standing for view in research),
+        measurements=[view for view in listed if view.run.start.kind in ("measure", "lane")],
+        brief=len(runs) - len(in_full),
+        histories=history.histories(runs),
+        families=families,
+        accounts={key: _total(group) for key, group in sorted(accounts.items())},
+        spend=_total(list(views.values())),
+        usd=sum(run.usd for run in runs),
+        usd_is_known=all(map(status.cost_is_known, runs)),
+        needs=_needs(runs, now),
+        problems=problems,
+        words=words,
+        gauge=run_views.gauge,
+        pull_link=run_views.pull_link,
+    )
+
+
+def _total(views: list[RunView]) -> Spend:
+    return Spend(*map(sum, zip(*(astuple(view.spend) for view in views), strict=True)))
+
+
+def _needs(runs: list[Run], now: float) -> list[tuple[Run, str]]:
+    """A failure is news for a week. The PR's address gives way to a link."""
+    recent = (run for run in reversed(runs) if (run.ended_at or now) > now - 7 * 86400)
+    needs = [(run, need) for run in recent if (need := status.needs(run))]
+    return [(run, need.replace(run.pull.url, f"PR {run.pull.number}") if run.pull else need) for run, need in needs]
+
+
+def _patches(root: Root, runs: list[Run]) -> dict[str, bytes]:
+    wanted: dict[str, dict[str, diffs.Change]] = {}
+    for run in runs:
+        if change := diffs.change(run):
+            wanted.setdefault(run.start.target, {})[run.id] = change
+    found = {}
+    for target, changes in wanted.items():
+        with suppress(Failure):  # A lost mirror costs its diffs, and each run says so.
+            patches = diffs.patches(Mirror(root.target(target).mirror), set(changes.values()))
+            found |= {id: patches[change] for id, change in changes.items() if change in patches}
+    return found

@@ -1,0 +1,32 @@
+"""Times, amounts and outside text, as the page shows them. Escaping is the templates' job."""
+
+import re
+import time
+
+from outerloop.common.metrics import plain
+
+# Controls, and the marks that make text read in another order than it runs.
+_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
+
+
+def when(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(at))
+
+
+def gpu_hours(gpu_seconds: int) -> str:
+    hours = gpu_seconds / 3600
+    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+
+
+def visible(text: str) -> str:
+    return _UNSEEN.sub("\ufffd", text)
+
+
+def passage(text: str, limit: int) -> str:
+    """Outside text with its line breaks, cut to a length."""
+    rest = f"\n[{len(text) - limit:,} more characters are left out]" if len(text) > limit else ""
+    return visible(plain(text[:limit])).strip("\n") + rest
+
+
+def target_name(target: str) -> str:
+    return target.rpartition("/")[2] if target.startswith("/") else target

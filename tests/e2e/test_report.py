@@ -1,0 +1,209 @@
+"""The report of real runs, in a real browser."""
+
+import base64
+import json
+import os
+import select
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.support.lab import Lab
+from tests.support.needs import need_program
+
+FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+--disable-component-update --disable-sync --remote-debugging-pipe""".split()  # noqa: SIM905
+
+
+def hostile(place):
+    """Short, since the page cuts names; and it breaks out of an attribute, a title and a `pre`."""
+    return f'{place}"></title></pre><img src=x onerror=ran=1>'
+
+
+AGENT = f"""
+if leg == 1:
+    write("src/model.py", "LOSS = 0.5\\n# " + {hostile("diff")!r} + "\\n")
+    write("src/<script>ran=1<\\u2215script><i>.py", "<script>ran=1</script>\\n")
+    write("src/task.py", '''
+import json, os, sys
+if os.environ["SWEEP_INDEX"] == "2":
+    sys.exit({hostile("log")!r})
+print(json.dumps({{{hostile("metric")!r}: float(os.environ["rate"])}}))
+''')
+    rows = [{{"rate": 10 ** -n, "kind": {hostile("parameter")!r} + str(n % 2)}} for n in range(4)]
+    ol("launch", "--name", "sweep", "--why", {hostile("why")!r}, "--params",
+       write(".outerloop/rows.json", json.dumps(rows)), "--", "python src/task.py")
+    ol("sleep")
+else:
+    ol("submit", *report("Halve the loss\\n\\n" + {hostile("write-up")!r} + " [a link](javascript:ran=1)"))
+"""
+
+
+class Browser:
+    """Chromium's DevTools protocol, over the pipes that it expects as descriptors 3 and 4."""
+
+    def __init__(self, process):
+        self.process, self.events, self.unread, self.calls, self.session = process, [], b"", 0, {}
+        target = self.call("Target.createTarget", url="about:blank")["targetId"]
+        self.session = {"sessionId": self.call("Target.attachToTarget", targetId=target, flatten=True)["sessionId"]}
+        for domain in ("Page", "Network", "Log", "Runtime"):
+            self.call(f"{domain}.enable")
+
+    def receive(self):
+        while b"\0" not in self.unread:
+            assert select.select([self.process.stdout], [], [], 120)[0], "Chromium does not answer"
+            chunk = self.process.stdout.read(1 << 20)
+            assert chunk, "Chromium has exited"
+            self.unread += chunk
+        raw, self.unread = self.unread.split(b"\0", 1)
+        self.events.append(json.loads(raw))
+        return self.events[-1]
+
+    def call(self, method, **params):
+        self.calls += 1
+        self.process.stdin.write(
+            json.dumps({"id": self.calls, "method": method, "params": params} | self.session).encode() + b"\0"
+        )
+        while (message := self.receive()).get("id") != self.calls:
+            pass
+        assert "error" not in message, message
+        return message["result"]
+
+    def heard(self, *methods):
+        return [event["params"] for event in self.events if event.get("method") in methods]
+
+    def open(self, path, system="light", width=1200, height=900):
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": system}])
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        for url in ("about:blank", path.as_uri()):
+            self.events.clear()
+            self.call("Page.navigate", url=url)
+            while not self.heard("Page.loadEventFired"):
+                self.receive()
+
+    def ask(self, expression):
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
+        assert "exceptionDetails" not in answer, answer
+        return answer["result"].get("value")
+
+    def unfold(self):
+        self.ask("document.querySelectorAll('details').forEach(it => it.open = true)")
+
+    def screenshot(self):
+        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
+
+
+@contextmanager
+def chromium(profile):
+    flags = [*FLAGS, f"--user-data-dir={profile}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", need_program("chromium"), *flags]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        try:
+            yield Browser(process)
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    """A browser, and the report of one hostile run with a PR. Making them is most of these tests' time."""
+    need_program("chromium")
+    lab = Lab(tmp_path_factory.mktemp("report"))
+    try:
+        lab.target(benchmark={"gpus": 1})
+        lab.agent(AGENT)
+        id = lab.start("--idea", hostile("idea"))
+        assert lab.finish(id)["pr"]
+        assert lab.cli("report").stdout == f"{lab.root / 'report.html'}\n"
+        with chromium(lab.folder / "profile") as browser:
+            yield browser, lab.root / "report.html", id
+    finally:
+        lab.close()
+
+
+def test_hostile_text_stays_text_even_with_the_policy_off(scene):
+    browser, page, _ = scene
+    browser.call("Page.setBypassCSP", enabled=True)
+    browser.open(page)
+    browser.call("Page.setBypassCSP", enabled=False)
+    browser.unfold()
+    shown = browser.ask("document.body.innerText")
+    for place in ("idea", "why", "parameter", "metric", "log", "diff", "write-up"):
+        assert hostile(place) in shown
+    assert "<script>ran=1</script>" in shown and "<i>.py" in shown
+    assert browser.ask("typeof ran") == "undefined"
+    assert browser.ask("document.querySelectorAll('script, img, i, [onerror], [href^=javascript]').length") == 0
+
+
+def test_the_page_loads_alone_and_without_complaint_and_may_fetch_nothing(scene):
+    browser, page, _ = scene
+    browser.open(page)
+    browser.unfold()
+    browser.screenshot()
+    assert [it["request"]["url"] for it in browser.heard("Network.requestWillBeSent")] == [page.as_uri()]
+    assert not browser.heard("Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown")
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        browser.ask(f"new Promise(done => Object.assign(new Image(), {{onerror: done, src: '{url}'}})).then(() => 0)")
+        browser.ask(f"fetch('{url}').catch(() => 0)")
+        server.shutdown()
+    assert not asked and "Content Security Policy" in json.dumps(browser.heard("Log.entryAdded"))
+
+
+@pytest.mark.parametrize("system", ["light", "dark"])
+def test_the_theme_follows_the_system_until_it_is_toggled(scene, system):
+    browser, page, _ = scene
+
+    def theme():
+        paper, ink = (
+            browser.ask(f"Number(getComputedStyle(document.body).{part}.match(/\\d+/)[0])")
+            for part in ("backgroundColor", "color")
+        )
+        assert abs(paper - ink) > 150
+        return "light" if paper > ink else "dark"
+
+    browser.open(page, system)
+    before = browser.screenshot()
+    assert theme() == system
+    browser.ask("document.querySelector('header label').click()")
+    assert theme() != system and browser.screenshot() != before
+
+
+def test_on_a_phone_a_point_of_the_chart_opens_its_run_and_nothing_sticks_out(scene):
+    browser, page, id = scene
+    browser.open(page, width=360)
+    is_open = f"document.getElementById('run-{id}').checkVisibility()"
+    assert browser.ask(is_open)  # as the only run
+    browser.ask("document.querySelector('.run summary').click()")
+    assert not browser.ask(is_open)
+    browser.ask("""new Promise(done => {
+        onhashchange = () => done()
+        document.querySelector('#benchmarks circle.credited').dispatchEvent(new MouseEvent('click', {bubbles: true}))
+    })""")
+    browser.screenshot()
+    assert browser.ask(is_open)
+    captions = browser.ask("[...document.querySelectorAll('.sweep figcaption')].map(it => it.innerText)")
+    assert sorted(captions) == ["kind", "rate (log scale)"]
+    browser.unfold()
+    assert browser.ask("document.documentElement.scrollWidth") <= 360
+    browser.ask("document.getElementById('only-merged').click()")
+    assert not browser.ask(is_open)
+
+
+def test_an_empty_root_has_a_page_and_a_bad_out_is_refused(lab):
+    page = lab.folder / "a page.html"
+    assert lab.cli("report", "--out", page.name, "--root", lab.folder / "absent").stdout == f"{page}\n"
+    assert "No runs yet" in page.read_text(encoding="utf-8")
+    assert "is not a plain file" in lab.refusal("report", "--out", lab.folder)
+    assert "there is no folder" in lab.refusal("report", "--out", "absent/page.html")
