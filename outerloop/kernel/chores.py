@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from outerloop.common.files import remove_tree
 from outerloop.core.seen import Queue
 from outerloop.kernel.world import World
 from outerloop.repo.git import GitError
@@ -43,20 +42,23 @@ def _older(folder: Path, oldest: float) -> Iterator[Path]:
 
 
 def _empty(world: World, trash: Path, deadline: float) -> int:
-    removed = 0
-    for name in listing(trash):
-        for folder, _, files in os.walk(trash / name, topdown=False):
-            for file in files:
+    """Each subfolder is moved up to wait its turn, so no depth is too great, and any moment is one to stop at."""
+    removed, waiting = 0, [trash]
+    while waiting:
+        folder = waiting.pop()
+        with suppress(OSError), os.scandir(folder) as entries:  # Another process may be emptying it too.
+            for entry in entries:
                 if world.now() > deadline:
                     return removed
                 with suppress(OSError):
-                    os.unlink(os.path.join(folder, file))
-                    removed += 1
-            with suppress(OSError):
-                os.rmdir(folder)
-        with suppress(OSError):
-            (trash / name).unlink()
-        remove_tree(trash / name)  # What is left is read-only folders and links to folders.
+                    if not entry.is_dir(follow_symlinks=False):
+                        os.unlink(entry)
+                        removed += 1
+                        continue
+                    os.chmod(entry, 0o700)
+                    waiting.append(Path(entry) if folder == trash else Path(entry).rename(trash / os.urandom(8).hex()))
+            if folder != trash:
+                folder.rmdir()
     return removed
 
 

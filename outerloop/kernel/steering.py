@@ -14,7 +14,7 @@ from outerloop.kernel.driver import QUICK, THOROUGH, WAKE, Driver
 from outerloop.kernel.world import World
 from outerloop.store.journal import Unreadable
 from outerloop.store.paths import listing
-from outerloop.store.runs import discard
+from outerloop.store.runs import discard, expire
 
 MAX_MESSAGE = 20_000
 CHORE_SECONDS = 30
@@ -53,8 +53,10 @@ def cancel(world: World, id: str, reason: str = "the operator cancelled it", wai
     try:
         journal.read(trust_cache=False)
     except Unreadable as damage:
-        if damage.newer or not journal.folder.exists():
+        if damage.newer:
             raise
+        if world.root.run(id).packed.exists():
+            raise Refused(f"run {id} is over, and has no jobs. {damage}; restore it from a backup.") from damage
         _set_aside(world, id, damage)
         if not journal.read(trust_cache=False):
             return None
@@ -79,4 +81,5 @@ def _set_aside(world: World, id: str, damage: Unreadable) -> None:
                 os.rename(folder / name, paths.damaged / name)
     if damage.number == 1:
         write_whole(paths.report, f"# cancelled\n\nRun `{id}` was cancelled with its journal unreadable: {damage}\n")
+        expire(world.root, id, paths.work)
         discard(world.root, folder)

@@ -24,6 +24,8 @@ from outerloop.store.paths import listing
 
 FORMAT = 1
 CACHE = "fold.cache"
+# How the last decision of a packed journal ends.
+_CLOSED = b'{"type":"closed"}]}'
 
 S = TypeVar("S", bound=BaseModel)
 E = TypeVar("E", bound=BaseModel)
@@ -113,11 +115,21 @@ class Journal(Generic[S, E]):
                 yield raw
                 number += 1
         if self.packed and os.path.exists(self.packed):
-            yield from self.packed.read_bytes().splitlines()[number - 1 :]
+            lines = self.packed.read_bytes().splitlines()
+            yield from lines[number - 1 :]
+            if len(lines) < number - 1 or not lines or not lines[-1].endswith(_CLOSED):
+                raise Unreadable(f"{self.packed} is cut short after line {len(lines)}", len(lines) + 1)
         elif first == 1:
-            later = any(name.isdigit() and int(name) > number for name in listing(self.folder))
-            if later and not self._file(number).exists() and self.folder.exists():
+            # A folder never comes without its first decision.
+            later = number == 1 or any(name.isdigit() and int(name) > number for name in listing(self.folder))
+            # It may appear, grow or be packed as we look, so the folder is looked for before and after.
+            if later and self.folder.exists() and not self._file(number).exists() and self.folder.exists():
                 raise Unreadable(f"{self._file(number)} is missing from its journal", number)
+
+    def verify(self) -> None:
+        """Fold it all again, since a cached fold hides damage to the decisions behind it."""
+        self._forget()
+        self.read(trust_cache=False)
 
     def append(self, events: Sequence[E]) -> bool:
         """Record a decision made on `state`. False where another writer came first."""
@@ -196,6 +208,10 @@ class Journal(Generic[S, E]):
         if number == 1:
             return self._begin(raw)
         file = self._file(number)
+        if not file.exists() and (self._file(number + 1).exists() or not self._file(number - 1).exists()):
+            # A decision was lost, which a cached fold hides. Writing here would make up another history.
+            (self.folder / CACHE).unlink(missing_ok=True)
+            return False
         draft = sibling(file)
         try:
             _write_synced(draft, raw)

@@ -60,6 +60,7 @@ def _log_files(paths: RunPaths) -> Iterator[Path]:
 
 def pack(root: Root, journal: RunJournal) -> None:
     """Leave a closed run in a few files. Each step can be repeated, and the journal's folder goes last."""
+    journal.verify()  # While it has its folder, a damaged journal can still be set aside.
     run = journal.state
     paths = root.run(run.id)
     if not paths.logs.with_suffix(".zip").exists():
@@ -69,11 +70,12 @@ def pack(root: Root, journal: RunJournal) -> None:
     # Checkpoints may be worth having, and so is a workspace that could not be sealed.
     for kept in (paths.store, *([paths.workspace] if run.wrapped and run.wrapped.problem else [])):
         if kept.is_dir() and any(kept.iterdir()):
-            _move(kept, root.expiring / run.id / kept.name)
+            expire(root, run.id, kept)
     if listing(paths.results):
         (paths.results / ".upstream.bundle").unlink(missing_ok=True)
         _move(paths.results, paths.path / "artifacts")
-    for folder in (paths.work, paths.logs, journal.folder):
+    # Drafts are what killed writers left. One that is still at work has nothing to add.
+    for folder in (*paths.path.glob(".*.tmp"), paths.work, paths.logs, journal.folder):
         discard(root, folder)
 
 
@@ -90,6 +92,11 @@ def _zip_logs(paths: RunPaths) -> None:
             os.link(draft, archive)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def expire(root: Root, id: str, folder: Path) -> None:
+    """Keep a run's folder for `storage.keep_days`."""
+    _move(folder, root.expiring / id / folder.name)
 
 
 def discard(root: Root, folder: Path) -> None:

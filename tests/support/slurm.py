@@ -11,15 +11,16 @@ from tests.support.needs import PROJECT, need_program
 
 
 class Cluster:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, settings=()):
+        self.folder, self.settings = folder, settings
         self.conf = folder / "etc" / "slurm.conf"
         self.env = {"SLURM_CONF": str(self.conf)}
 
     def control(self, action, *words):
         """`up`, `down`, or `stop DAEMON`."""
         script = PROJECT / "scripts" / "slurm-sandbox"
-        done = subprocess.run([script, action, self.folder, *words], capture_output=True, text=True)
+        env = os.environ | {"SANDBOX_SETTINGS": "\n".join(self.settings)}
+        done = subprocess.run([script, action, self.folder, *words], env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 
     def run(self, *argv):
@@ -37,11 +38,12 @@ class Cluster:
 
 
 @contextmanager
-def cluster(accounting=True):
+def cluster(accounting=True, settings=()):
+    """`settings` are more lines for slurm.conf."""
     for program in ("slurmctld", "munged", "ss", *(("slurmdbd", "mariadbd") if accounting else ())):
         need_program(program)
     # munge wants every folder above its socket open to all, and the socket's path short.
-    slurm = Cluster(Path(tempfile.mkdtemp(prefix="outerloop-slurm-", dir="/tmp")))
+    slurm = Cluster(Path(tempfile.mkdtemp(prefix="outerloop-slurm-", dir="/tmp")), settings)
     slurm.folder.chmod(0o755)
     try:
         slurm.control("up", *(() if accounting else ("--no-accounting",)))
