@@ -63,6 +63,10 @@ class Codex(Relayed):
         argv += ["resume", session.conversation] if session.conversation else []
         return Invocation([*argv, "-"], {"CODEX_HOME": session.box.path("config"), _TOKEN_VARIABLE: self.relay.token})
 
+    def prompt(self, text: str) -> str:
+        """It would inline the target's skill behind any `$name`. To a shell, `${name}` is the same."""
+        return re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", text, flags=re.ASCII)
+
     def on_event(self, event: dict[str, Any]) -> None:
         """Its `error` events are mere retries and warnings."""
         if event.get("type") == "thread.started" and not self.conversation:

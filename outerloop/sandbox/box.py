@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +31,15 @@ class Box:
     def path(self, name: str) -> str:
         """Where a command finds one of the kernel's folders."""
         return (self.writable | self.readable)[name] if self.kind == "none" else f"{INSIDE}/{name}"
+
+    def binds(self, system: tuple[str, ...] = ()) -> list[str]:
+        """The mounts to make. One that lies in another shows already, but if it is a link, its target may not."""
+
+        def within(path: str, others: Iterable[str]) -> bool:
+            return any(path.startswith(other + "/") for other in (*system, *others))
+
+        paths = {os.path.realpath(path) if within(path, self.mounts) else path for path in self.mounts}
+        return sorted(path for path in paths if not within(path, paths))
 
     def masks(self, shown: list[str]) -> list[str]:
         """Where a hidden path would show through one of the `shown` ones."""

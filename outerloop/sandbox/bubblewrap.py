@@ -26,9 +26,10 @@ def command(box: Box, program: str) -> list[str]:
         argv += ["--ro-bind-try", path, path]
     for device in (device for pattern in _GPU_DEVICES for device in glob.glob(pattern)) if box.gpus else ():
         argv += ["--dev-bind", device, device]
-    for path in box.mounts:
+    binds = box.binds(_SYSTEM)
+    for path in binds:
         argv += ["--ro-bind", path, path]
-    for path in box.masks(["/usr", *box.mounts]):
+    for path in box.masks(["/usr", *binds]):
         argv += ["--tmpfs", path, "--remount-ro", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
     for flag, folders in (("--bind", box.writable), ("--ro-bind", box.readable)):
         for name, path in folders.items():

@@ -32,6 +32,8 @@ def keep(
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         os.setsid()
         _become(argv)
+    if os.path.basename(argv[0]) in ("apptainer", "singularity"):
+        _post_sentry(child)
     deadline, why = time.monotonic() + (seconds or 1e9), None
     while (status := _reap(child)) is None:
         got = signal.sigtimedwait(AWAITED, max(0, deadline - time.monotonic()))
@@ -46,6 +48,16 @@ def keep(
         time.sleep(0.002)
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code, why
+
+
+def _post_sentry(leader: int) -> None:
+    """Apptainer sheds the parent-death signal, so it would outlive a keeper that is killed outright."""
+    watched, held = os.pipe()
+    if not os.fork():
+        os.close(held)
+        os.read(watched, 1)
+        _signal_group(leader, signal.SIGKILL)
+        os._exit(0)
 
 
 def _signal_group(leader: int, number: int) -> None:

@@ -41,16 +41,20 @@ def start(box: Box, argv: list[str], stdin: IO[bytes] | None = None) -> Iterator
         # Variables are set inside, by a script. On an argv others could read the gate's seed, and in the
         # environment of the programs outside, a task's LD_PRELOAD would run there.
         env = {"HOME": box.path("home"), "TMPDIR": box.path("scratch")} | box.env
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items() if _is_name(name))
-        script = f'{exports}cd {shlex.quote(box.path("workspace"))} && exec "$@"\n'
+        exports = "".join(_export(box, name, value) for name, value in env.items() if _is_name(name))
+        script = f'_given=$PATH\n{exports}cd {shlex.quote(box.path("workspace"))} && exec "$@"\n'
         (entry / "enter").write_bytes(os.fsencode(script))
         kept = [sys.executable, "-I", "-S", keeper.__file__, str(os.getpid())]
+        wrapper = _wrapper(box)
+        outside = {"PATH": SYSTEM_PATH} | {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}
+        if box.kind == "apptainer":  # Its helpers lie beside it, and what it unpacks must not outlast a kill.
+            outside |= {"PATH": f"{os.path.dirname(wrapper[0])}:{SYSTEM_PATH}", "APPTAINER_TMPDIR": str(entry)}
         with subprocess.Popen(
-            [*kept, *_wrapper(box), "/bin/sh", f"{box.path('entry')}/enter", *argv],
+            [*kept, *wrapper, "/bin/sh", f"{box.path('entry')}/enter", *argv],
             stdin=stdin or subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={"PATH": SYSTEM_PATH} | {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
+            env=outside,
             cwd="/",
             start_new_session=True,
         ) as process:
@@ -58,6 +62,14 @@ def start(box: Box, argv: list[str], stdin: IO[bytes] | None = None) -> Iterator
                 yield process
             finally:
                 process.terminate()
+
+
+def _export(box: Box, name: str, value: str) -> str:
+    """An image's own PATH, which may lead to its conda or its CUDA, goes before the system's."""
+    before, system, after = value.partition(SYSTEM_PATH)
+    if box.kind == "apptainer" and name in ("PATH", "OUTERLOOP_PATH") and system:
+        return f'export {name}={shlex.quote(before)}"$_given":{shlex.quote(system + after)}\n'
+    return f"export {name}={shlex.quote(value)}\n"
 
 
 def _is_name(name: str) -> bool:

@@ -1,0 +1,215 @@
+"""The adapters of Claude Code and Codex, on streams captured from the real ones. No CLI runs here."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from outerloop.agents import base
+from outerloop.agents.base import Session
+from outerloop.agents.kinds import make_agent
+from outerloop.common.errors import Failure, Refused
+from outerloop.core.records import Usage
+from outerloop.sandbox.box import Box
+from outerloop.spec.settings import AgentSettings
+from tests.support.model_server import KEY, Fault, ModelServer
+
+CAPTURES = Path(__file__).with_name("captures")
+CLAUDE_ID, CODEX_ID = "11111111-2222-4333-8444-555555555555", "01a2ab75-d7b2-7fc3-8c62-a6cd66b33eaf"
+
+
+def program(path, text=b"\x7fELF"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text)
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def agent(tmp_path, model):
+    def make(kind, **more):
+        more = {"binary": program(tmp_path / "cli")} | more
+        return make_agent(AgentSettings(**model.settings(kind, tmp_path, **more)))
+
+    return make
+
+
+@contextmanager
+def leg(agent, home, **session):
+    with tempfile.TemporaryDirectory() as config:
+        box = Box("bubblewrap", writable={"home": str(home), "config": config})
+        with agent.invoke(Session(box, **{"max_turns": 9} | session)) as invocation:
+            yield invocation
+
+
+def replay(agent, home, capture, exit_code, turns=0, **session):
+    """The CLI's part is the capture, and some requests through the relay."""
+    with leg(agent, home, **session) as invocation:
+        for _ in range(turns):
+            url, token = invocation.env["ANTHROPIC_BASE_URL"], invocation.env["ANTHROPIC_API_KEY"]
+            request = urllib.request.Request(f"{url}/v1/messages", b"{}", {"x-api-key": token})
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
+        agent.hear(b"not JSON\n[1]\n")
+        agent.hear((CAPTURES / f"{capture}.jsonl").read_bytes())
+    return agent.ending(exit_code, "")
+
+
+@pytest.mark.parametrize(
+    ("capture", "exit_code", "how", "detail"),
+    [
+        ("claude-first", 0, "exited", ""),
+        ("claude-401", 1, "outage", "401"),
+        ("claude-429", 1, "outage", "429"),
+        ("claude-529", 1, "outage", "529"),
+        ("claude-refused", 1, "outage", "refused"),
+        ("claude-max-turns", 1, "limit", "session_max_turns"),
+        ("claude-max-budget", 1, "limit", "usd_per_run"),
+        ("claude-sigint", 0, "failed", ""),
+        ("claude-sigterm", 143, "failed", "exit code 143"),
+        ("codex-first", 0, "exited", ""),
+        ("codex-401", 1, "outage", "401"),
+        ("codex-429", 1, "outage", "429"),
+        ("codex-529", 1, "outage", "529"),
+        ("codex-refused-never-ends", 1, "failed", "exit code 1"),
+        ("codex-sigterm", 1, "failed", "exit code 1"),
+    ],
+)
+def test_each_captured_ending_is_understood(agent, tmp_path, capture, exit_code, how, detail):
+    cli = agent(capture.partition("-")[0])
+    ending = replay(cli, tmp_path, capture, exit_code)
+    assert ending.how == how and detail in ending.detail
+    assert len(cli.conversation) == 36 and not cli.forgot
+
+
+def test_a_resumed_leg_costs_the_difference(agent, tmp_path):
+    first = replay(agent("claude"), tmp_path, "claude-first", 0, turns=2)
+    second = replay(agent("claude"), tmp_path, "claude-resume", 0, 2, conversation=CLAUDE_ID, totals=first.totals)
+    assert first.usage == second.usage == Usage(turns=2, input_tokens=2000, output_tokens=200, usd=0.012)
+    assert second.totals.usd == 0.024
+
+
+def test_a_leg_killed_outright_has_its_tokens_and_a_cost_only_by_a_price(agent, tmp_path):
+    unpriced = replay(agent("claude"), tmp_path, "claude-sigterm", 137, turns=1)
+    assert unpriced.usage == Usage(turns=1, input_tokens=1000, output_tokens=100, usd=None)
+    priced = replay(agent("claude", price={"input": 1, "output": 10}), tmp_path, "claude-sigterm", 137, turns=1)
+    assert priced.usage.usd == 0.002
+
+
+def test_a_conversation_that_is_not_there_is_noticed(agent, tmp_path):
+    claude, codex, quiet, resumed = agent("claude"), agent("codex"), agent("codex"), agent("codex")
+    replay(claude, tmp_path, "claude-unknown-id", 1, conversation=CLAUDE_ID)
+    with leg(codex, tmp_path, conversation=CODEX_ID):
+        codex.ending(1, (CAPTURES / "codex-unknown-id.stderr.txt").read_text())
+    replay(quiet, tmp_path, "codex-first", 0, conversation=CLAUDE_ID)
+    replay(resumed, tmp_path, "codex-resume", 0, conversation=CODEX_ID)
+    assert claude.forgot and codex.forgot and quiet.forgot and quiet.limit and not resumed.forgot
+
+
+@pytest.mark.parametrize("kind", ["claude", "codex"])
+def test_no_key_or_token_is_on_the_command_line_and_nothing_is_written_through_a_planted_link(agent, tmp_path, kind):
+    cli, home = agent(kind), tmp_path / "home"
+    home.mkdir()
+    (home / ".conversations").symlink_to(tmp_path / "outside")
+    with leg(cli, home) as invocation:
+        cli.hear(json.dumps({"type": "system", "subtype": "init", "session_id": "--a-flag"}).encode())
+        cli.hear(json.dumps({"type": "thread.started", "thread_id": "--a-flag"}).encode())
+    assert KEY not in str(invocation) and cli.relay.token not in str(invocation.argv)
+    assert not (tmp_path / "outside").exists() and cli.conversation is None
+
+
+def test_a_prompt_runs_no_command_and_includes_no_file(agent):
+    text = ' /cost @/etc/passwd\n@"a b" a@example.org "$@" a @ b'
+    assert agent("claude").prompt(text) == 'From the kernel:\n /cost \\@/etc/passwd\n\\@"a b" a@example.org "$@" a @ b'
+    assert agent("codex").prompt("$deploy-now for $5, --lr $LR") == "${deploy}-now for $5, --lr ${LR}"
+
+
+def test_the_binary_is_found_behind_links_and_npm_launchers(agent, tmp_path):
+    cpu, modules = {"x86_64": "x64", "aarch64": "arm64"}[platform.machine()], tmp_path / "lib" / "node_modules"
+    launcher = program(modules / "@openai/codex/bin/codex.js", b"#!/usr/bin/env node\n")
+    (tmp_path / "codex").symlink_to(launcher)
+    codex = agent("codex", binary=str(tmp_path / "codex"))
+    with pytest.raises(Refused, match="optional dependencies"):
+        codex.mounts()
+    package = modules / f"@openai/codex/node_modules/@openai/codex-linux-{cpu}/vendor/some-linux-musl"
+    assert [program(package / "bin" / "codex")] == codex.mounts()
+    (package / "codex-package.json").touch()
+    assert codex.mounts() == [str(package)]
+    launcher = program(modules / "@anthropic-ai/claude-code/cli.js", b"#!/usr/bin/env node\n")
+    native = program(modules / f"@anthropic-ai/claude-code-linux-{cpu}/claude")
+    assert agent("claude", binary=launcher).mounts() == [native]
+
+
+def test_the_path_comes_before_the_pypi_package_and_what_is_missing_is_refused_with_the_fix(
+    agent, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(base, "SYSTEM_PATH", str(tmp_path / "bin"))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "bin" / "python"))
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "site")])
+    claude = agent("claude", binary=None)
+    with pytest.raises(Refused, match="pip install claude-agent-sdk"):
+        claude.mounts()
+    bundled = program(tmp_path / "site/claude_agent_sdk/_bundled/claude")
+    sys.path_importer_cache.pop(str(tmp_path / "site"), None)
+    assert claude.mounts() == [bundled]
+    assert [program(tmp_path / "bin/claude")] == claude.mounts()
+    program(tmp_path / "bin/claude", b"#!/bin/sh\n")
+    with pytest.raises(Refused, match="is a script"):
+        claude.mounts()
+    with pytest.raises(Refused, match=r"agent\.binary"):
+        agent("claude", binary="/nowhere/claude").mounts()
+
+
+@pytest.mark.parametrize(("key", "fix"), [("", "is empty"), ("export KEY=abc", "only the key"), (None, "cannot read")])
+def test_a_bad_key_file_is_refused_with_the_fix(agent, tmp_path, key, fix):
+    codex = agent("codex")
+    os.remove(codex.settings.key_file) if key is None else Path(codex.settings.key_file).write_text(key)
+    with pytest.raises(Refused, match=fix):
+        codex.mounts()
+    with pytest.raises(Refused, match=r"agent\.key_file"):
+        agent("codex", key_file=None).mounts()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "path"),
+    [
+        ("claude", None, "/v1/models"),
+        ("claude", "opus", "/v1/models"),
+        ("claude", "claude-opus-5", "/v1/messages"),
+        ("codex", None, "/v1/models"),
+        ("codex", "scripted", "/v1/responses"),
+    ],
+)
+def test_the_check_asks_the_endpoint_and_names_the_fix(agent, model, kind, name, path):
+    cli = agent(kind, model=name)
+    assert "accepts the key" in cli.check() and [ask.path for ask in model.asks] == [path]
+    model.script = lambda ask: Fault(400, "Your credit balance is too low")
+    with pytest.raises(Failure, match="credit balance"):
+        cli.check()
+    Path(cli.settings.key_file).write_text("another-dummy-key")
+    with pytest.raises(Failure, match=r"401: invalid key \[redacted\]. Check the key in"):
+        cli.check()
+
+
+def test_a_command_agent_pays_for_no_http_library():
+    script = """
+import sys
+from outerloop.agents.kinds import AgentSettings, make_agent
+make_agent(AgentSettings(kind="command", command=["true"]))
+print({"requests", "http.server", "http.client"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

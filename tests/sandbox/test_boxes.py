@@ -1,0 +1,138 @@
+"""Each real sandbox, with no kernel around it."""
+
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import outerloop
+from outerloop.sandbox import apptainer, process
+from outerloop.sandbox.box import Box
+from outerloop.sandbox.environment import environment
+from tests.sandbox.kinds import KINDS, settings
+from tests.support.lab import wait_for
+from tests.support.needs import TOOLS
+
+NOBODY = 65534
+# It holds a lock on the file `held` for as long as it lives, in a session of its own and deaf to SIGTERM.
+DAEMON = """
+setsid python3 -c 'import fcntl, signal, time
+signal.signal(15, signal.SIG_IGN)
+file = open("held", "w"); fcntl.flock(file, fcntl.LOCK_EX); open("ready", "w"); time.sleep(600)' >/dev/null 2>&1 &
+until test -e ready; do sleep 0.05; done
+"""
+
+
+def make(folder, chosen, **more):
+    writable = {name: str(folder / name) for name in ("workspace", "home", "scratch")}
+    for path in writable.values():
+        os.makedirs(path, exist_ok=True)
+    box = Box(**chosen, writable=writable, **more)
+    return replace(box, env=environment(box))
+
+
+def run(box, script):
+    with process.start(box, ["sh", "-c", script]) as command:
+        out, errors = command.communicate(timeout=120)
+    assert command.returncode == 0, errors
+    return out.decode()
+
+
+def is_free(path):
+    with open(path) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_paths_with_odd_characters_are_mounted_and_masked(tmp_path, kind):
+    top = tmp_path / """a b,c:d "e" 'f' $(touch g) `h` \\é"""
+    data = top / "data,1:ro"
+    (data / "state").mkdir(parents=True)
+    for name in ("open", "key", "state/journal"):
+        (data / name).write_text(f"the {name}\n")
+    hidden = [str(data / "key"), str(data / "state"), str(data / "absent")]
+    box = make(top, settings(kind), mounts=[str(data)], hidden=hidden, env={"DATA": str(data)})
+    script = 'cd "$DATA"; cat open key state/* 2>/dev/null; touch new state/new 2>/dev/null; ls . state; touch ~/mine'
+    assert run(box, script).split("\n") == ["the open", ".:", "key", "open", "state", "", "state:", ""]
+    assert (top / "home" / "mine").exists()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_mount_that_is_a_link_inside_another_mount_leads_somewhere(tmp_path, kind):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "real").write_text("found")
+    (tmp_path / "bin" / "link").symlink_to(tmp_path / "real")
+    box = make(tmp_path, settings(kind), mounts=[str(tmp_path / "bin"), str(tmp_path / "bin" / "link")])
+    assert run(box, f"cat {tmp_path}/bin/link") == "found"
+
+
+def test_apptainer_refuses_a_missing_image_and_a_path_that_it_cannot_spell(tmp_path):
+    box = make(tmp_path, settings("apptainer"))
+    assert "set sandbox.image" in process.problem(replace(box, image=str(tmp_path / "none.sif")))
+    assert "no line break" in process.problem(replace(box, mounts=["/data/a\nb"]))
+    assert "set sandbox.binary" in process.problem(replace(box, binary="/nowhere/apptainer"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stop_lets_the_command_save_its_work_and_leaves_nothing(tmp_path, kind):
+    script = f"trap 'echo saved; exit 3' TERM\n{DAEMON}\ntouch waiting; while :; do sleep 0.05; done"
+    with process.start(make(tmp_path, settings(kind)), ["sh", "-c", script]) as command:
+        wait_for((tmp_path / "workspace" / "waiting").exists)
+        assert not is_free(tmp_path / "workspace" / "held")
+        command.terminate()
+        assert command.communicate(timeout=120)[0] == b"saved\n"
+    assert command.returncode == 3 and is_free(tmp_path / "workspace" / "held")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_everything_dies_when_even_the_keeper_is_killed(tmp_path, kind):
+    with process.start(make(tmp_path, settings(kind)), ["sh", "-c", f"{DAEMON}\nsleep 600"]) as command:
+        wait_for((tmp_path / "workspace" / "ready").exists)
+        command.send_signal(signal.SIGKILL)
+        wait_for(lambda: is_free(tmp_path / "workspace" / "held"), "the daemon to die", seconds=30)
+
+
+def test_an_image_keeps_its_own_path_and_gets_gpus_only_when_asked(tmp_path):
+    image = tmp_path / "image"
+    shutil.copytree(settings("apptainer")["image"], image, symlinks=True)
+    (image / ".singularity.d" / "env" / "91-own.sh").write_text("export PATH=/opt/conda/bin:$PATH\n")
+    box = make(tmp_path, settings("apptainer") | {"image": str(image)}, gpus=True)
+    assert run(box, "echo $PATH").startswith("/opt/conda/bin:")
+    for gpus in (True, False):
+        with process.scratch_folder() as entry:
+            argv = apptainer.command(replace(box, gpus=gpus, readable={"entry": str(entry)}), box.binary)
+        assert ("--nv" in argv) == gpus
+
+
+def test_a_sif_image_runs(tmp_path):
+    assert run(make(tmp_path, settings("apptainer", "image.sif")), "cat /etc/os-release") == "ID=outerloop-test\n"
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="the other tests already run without root")
+@pytest.mark.parametrize(("kind", "image"), [("bubblewrap", ""), ("apptainer", "image"), ("apptainer", "image.sif")])
+def test_a_user_who_is_not_root_has_a_sandbox_too(kind, image):
+    chosen = settings(kind, image)
+    with tempfile.TemporaryDirectory(dir="/tmp") as top:
+        os.chown(top, NOBODY, NOBODY)
+        # This checkout and its Python may lie where that user cannot look.
+        shutil.copytree(Path(outerloop.__file__).parent, f"{top}/outerloop")
+        if subprocess.run(["test", "-x", TOOLS], user=NOBODY).returncode and image:
+            pytest.skip(f"only root can reach {TOOLS}")
+        script = f"""
+from outerloop.sandbox import process, box
+print(process.problem(box.Box(**{chosen}, network=False), ["sh", "-c", "touch new && test $(id -u) = {NOBODY}"]))
+"""
+        options = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": top, "env": {"TMPDIR": top}}
+        done = subprocess.run(["/usr/bin/python3", "-c", script], capture_output=True, text=True, **options)
+        assert (done.stdout, done.stderr) == ("None\n", "")
+        assert os.listdir(top) == ["outerloop"]
