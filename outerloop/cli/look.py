@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from outerloop.cli.shared import command_line, emit, json_option, run_argument, run_id, say, with_world
+from outerloop.cli.shared import command_line, emit, json_option, paint, run_argument, run_id, say, with_world
 from outerloop.common.metrics import plain
 from outerloop.core import requests
 from outerloop.core.campaign.journal import Campaign
@@ -82,7 +82,9 @@ def _overview(world: World, everything: bool) -> str:
     needs = {run.id: need for run in runs if (need := views.needs(run))} | tick.get("problems", {}) | damaged
     sections = {"Needs you": needs, "Idle": tick.get("idle", {})}
     parts += [
-        f"{title}:\n" + "\n".join(f"  {name}: {text.line(why, 600)}" for name, why in items.items())
+        paint(f"{title}:", "yellow")
+        + "\n"
+        + "\n".join(f"  {name}: {text.line(why, 600)}" for name, why in items.items())
         for title, items in sections.items()
         if items
     ]

@@ -13,7 +13,11 @@ from outerloop.common.errors import Failure
 COMMANDS = {
     "Set up": {
         "demo": ("demo", "Run the whole loop on a bundled target, with no key and no network."),
-        "check": ("setup", "Validate a contract, and show what its gate costs."),
+        "init": ("init", "Write the settings, or draft a contract."),
+        "doctor": ("upkeep", "Prove that the settings work."),
+        "check": ("check", "Validate a contract, and show what its gate costs."),
+        "schedule": ("upkeep", "Print or install what runs the tick."),
+        "completion": ("upkeep", "Print the script for shell completion."),
     },
     "Start": {
         "run": ("start", "Start a run on a target."),
@@ -25,6 +29,7 @@ COMMANDS = {
         "status": ("look", "Show what each run is doing, and what needs a person."),
         "history": ("look", "Show a run's launches and tasks."),
         "logs": ("look", "Show a run's transcripts, or a task's output."),
+        "report": ("report", "Write one HTML page of everything so far."),
         "lessons": ("campaign", "Search what earlier runs found, or add to it."),
         "events": ("look", "Print a run's journal."),
     },
@@ -57,7 +62,7 @@ class Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(8), summary) for name, (_, summary) in section.items()])
+                formatter.write_dl([(name.ljust(10), summary) for name, (_, summary) in section.items()])
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

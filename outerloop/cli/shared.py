@@ -65,6 +65,11 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def paint(text: str, colour: str) -> str:
+    """Colour is for terminals, and for those who have not set NO_COLOR."""
+    return click.style(text, fg=colour) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else text
+
+
 def emit(document: object) -> None:
     print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
 

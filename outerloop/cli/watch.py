@@ -24,7 +24,7 @@ def keep_showing(world: World, view: Callable[[], str], id: str | None) -> None:
         while True:
             over, now = bool(id and world.journal(id).state.end), view()
             if sys.stdout.isatty():
-                live.update(Group(Text(now), _bars(world, id)), refresh=True)
+                live.update(Group(Text.from_ansi(now), _bars(world, id)), refresh=True)
             elif (
                 now.rpartition("Last tick")[0] != shown.rpartition("Last tick")[0] or (id and now != shown) or not shown
             ):

@@ -134,6 +134,10 @@ def _check_compute(world: World, benchmark: Benchmark) -> None:
 def check_room(world: World) -> None:
     if world.root.paused.exists():
         raise Refused("new runs are paused. `outerloop resume` lifts that.")
+    check_space(world)
+
+
+def check_space(world: World) -> None:
     free, least = shutil.disk_usage(world.root.path).free / MIB, world.settings.storage.min_free_mb
     if free < least:
         raise Refused(

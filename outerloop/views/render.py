@@ -1,7 +1,8 @@
 """Text lives in templates. A file of the same name in `ROOT/templates` takes the place of ours."""
 
+import json
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,10 +37,12 @@ def _environment(root: Root) -> "Environment":
         bytecode_cache=compiled,
     )
     environment.filters |= {function.__name__: function for function in _FILTERS}
+    # JSON is YAML, whatever the text holds.
+    environment.filters["yaml"] = partial(json.dumps, ensure_ascii=False)
     return environment
 
 
-def render(root: Root, name: str, **values: object) -> str:
+def render(root: Root, name: str, /, **values: object) -> str:
     from jinja2 import TemplateError
 
     try:

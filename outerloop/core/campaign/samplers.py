@@ -13,7 +13,7 @@ from statistics import median
 from typing import NamedTuple
 
 SAMPLERS = ("greedy", "random", "ucb1", "island", "weighted")
-DEFAULT_SAMPLER = "weighted"
+DEFAULT_SAMPLER = "ucb1"  # docs/campaigns.md has the comparison.
 MIGRATION_ROUNDS = 5
 # How much likelier `weighted` is to draw the best than the median, as a power of e.
 SHARPNESS = 8.0

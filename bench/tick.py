@@ -1,0 +1,90 @@
+"""The tick, over runs that are parked on real pending Slurm jobs, and over ended ones."""
+
+import shutil
+import sys
+from collections.abc import Callable
+
+from bench.timing import cost, new_lab, script
+from outerloop.core import events as ev
+from outerloop.core.records import Resources, Sealed
+from outerloop.core.rules.jobs import first_attempt
+from outerloop.core.seen import job_name
+from outerloop.kernel import starting
+from outerloop.store.runs import new_id
+from tests.support.lab import OUTERLOOP, Lab
+from tests.support.slurm import cluster
+
+TASKS = 4
+CLIENTS = ("squeue", "sacct", "sbatch", "scontrol", "scancel", "sinfo")
+
+
+def template(lab: Lab) -> ev.Started:
+    lab.target(benchmark={"gpus": 1})
+    lab.agent("ol('stop')")
+    world = lab.world()
+    return starting.plan_run(world, starting.open_target(world, str(lab.repo)), None)
+
+
+def launch(started: ev.Started, key: str, tasks: int) -> list[ev.Event]:
+    sealed, resources = Sealed(commit=started.base, tree=started.base, base=started.base), Resources(seconds=1, gpus=1)
+    params = [{"lr": 0.001 * index} for index in range(tasks)]
+    plan = {"sealed": sealed, "resources": resources, "concurrency": 4, "params": params, "command": ["true"]}
+    return first_attempt(ev.BatchPlanned(key=key, kind="launch", name=key, **plan))
+
+
+def park(lab: Lab, started: ev.Started, count: int, submit: Callable[[str, list[str]], str]) -> None:
+    """Runs as a first leg leaves them: asleep on one array, with a wake job behind it."""
+    world = lab.world()
+    for id in (new_id() for _ in range(count)):
+        array = submit(job_name(id, "l1-1"), [f"--array=0-{TASKS - 1}"])
+        wake = submit(job_name(id, "wake1"), [f"--dependency=afterany:{array}"])
+        journal = world.journal(id)
+        journal.append(
+            [
+                started.model_copy(update={"id": id, "compute": "slurm"}),
+                ev.LegBegan(epoch=1, number=1, holder=world.me, deadline=0, notes=0),
+                *launch(started, "l1", TASKS),
+                ev.LegEnded(how="exited"),
+                ev.Parked(asleep=True, spends_sleep=True),
+                ev.JobPlanned(key="wake1", after=["l1-1"]),
+                *(ev.JobSubmitted(key=key, id=job) for key, job in (("l1-1", array), ("wake1", wake))),
+                *(ev.JobReleased(key=key) for key in ("l1-1", "wake1")),
+            ]
+        )
+
+
+def scheduler_calls(lab: Lab) -> int:
+    calls = lab.folder / "calls"
+    calls.write_text("")
+    for name in CLIENTS:
+        script(lab.folder / "bin" / name, f'echo >>{calls}; exec {shutil.which(name)} "$@"')
+    lab.cli("tick", env=lab.env | {"PATH": f"{lab.folder}/bin:{lab.env['PATH']}"})
+    return len(calls.read_text())
+
+
+def measure() -> dict[str, str]:
+    rows = {"floor: an empty Python start": str(cost([sys.executable, "-c", "pass"]))}
+    rows["`--help`"] = str(cost([OUTERLOOP, "--help"], times=11))
+    with cluster() as slurm, new_lab(slurm) as lab:
+        started, parked = template(lab), 0
+        slurm.run("scontrol", "update", "partition=gpu", "state=down")
+
+        def submit(name: str, flags: list[str]) -> str:
+            return slurm.run("sbatch", "--parsable", "-p", "gpu", "-J", name, *flags, "--wrap", "true").strip()
+
+        for count in (100, 1000):
+            park(lab, started, count - parked, submit)
+            parked = count
+            rows[f"floor: a bare `squeue`, {count:,} parked runs"] = str(cost(["squeue", "--me"], lab.env))
+            rows[f"tick, {count:,} parked runs"] = (
+                f"{cost([OUTERLOOP, 'tick'], lab.env)}; calls: {scheduler_calls(lab)}"
+            )
+        assert lab.json("tick")["runs"] == parked
+    with new_lab() as lab:
+        template(lab)
+        rows["tick, no runs"] = str(cost([OUTERLOOP, "tick"], lab.env))
+        id = lab.finish(lab.start())["id"]
+        for _ in range(9_999):
+            shutil.copytree(lab.root / "runs" / id, lab.root / "runs" / new_id())
+        rows["tick, 10,000 ended runs"] = str(cost([OUTERLOOP, "tick"], lab.env))
+    return rows

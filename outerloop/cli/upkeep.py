@@ -1,0 +1,64 @@
+"""`doctor`, `schedule` and `completion`."""
+
+import sys
+
+import click
+from click.shell_completion import get_completion_class
+
+from outerloop.cli.shared import emit, json_option, paint, say, with_world
+from outerloop.kernel.world import World
+from outerloop.setup import schedule as schedules
+from outerloop.setup.doctor import Doctor
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command(epilog="Example: outerloop doctor --timeout 600")
+@click.option("--timeout", default=120.0, metavar="SECONDS", help="How long the tiny job may wait. Default: 120.")
+@json_option
+@with_world
+def doctor(world: World, timeout: float, as_json: bool) -> None:
+    """Prove each part by using it: a tiny real job, the sandbox, the agent and its key, the forge, the tick."""
+    found = []
+    for diagnosis in Doctor(world, timeout).examine():
+        found.append(diagnosis)
+        state = diagnosis.state.ljust(8)
+        if as_json:
+            say(f"{state}{diagnosis.name}: {diagnosis.detail}")
+        else:
+            print(f"{paint(state, _COLOURS[diagnosis.state])}{diagnosis.name}: {diagnosis.detail}", flush=True)
+    healthy = all(diagnosis.state != "failed" for diagnosis in found)
+    if as_json:
+        emit({"ok": healthy, "checks": [diagnosis._asdict() for diagnosis in found]})
+    sys.exit(0 if healthy else 1)
+
+
+@click.command(epilog="Examples: outerloop schedule; outerloop schedule --kind slurm --install")
+@click.option("--kind", type=click.Choice(schedules.KINDS), help="Default: cron where it is allowed.")
+@click.option("--every", default=5.0, type=click.FloatRange(0.01, 1440), metavar="MINUTES", help="Default: 5.")
+@click.option("--install", "action", flag_value="install", help="Install it, in place of any earlier one.")
+@click.option("--remove", "action", flag_value="remove", help="Remove it.")
+@with_world
+def schedule(world: World, kind: str | None, every: float, action: str | None) -> None:
+    """Print or install what runs the tick every few minutes."""
+    world.root.make()
+    planned = schedules.plan(kind, world.root, world.settings.compute, every)
+    if action == "install":
+        print(planned.install())
+    elif action == "remove":
+        planned.remove()
+        print(f"No {planned.kind} tick is scheduled for {world.root.path}.")
+    else:
+        files = planned.files()
+        print("\n".join(f"# {name}\n{text}" if len(files) > 1 else text for name, text in files.items()), end="")
+        say(f"This is for {planned.kind}. Add --install to install it.")
+
+
+@click.command(epilog='Example: eval "$(outerloop completion bash)"')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script that completes commands, flags and run ids in a shell."""
+    completer = get_completion_class(shell)
+    assert completer
+    print(completer(ctx.find_root().command, {}, "outerloop", "_OUTERLOOP_COMPLETE").source())

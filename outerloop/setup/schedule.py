@@ -1,0 +1,132 @@
+"""Four ways to have the tick run every few minutes."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from outerloop.common.errors import Refused, Unavailable
+from outerloop.common.files import write_whole
+from outerloop.common.processes import module_command
+from outerloop.compute.slurm_site import ask
+from outerloop.spec.settings import ComputeSettings
+from outerloop.store.paths import Root
+from outerloop.views.render import render
+
+KINDS = ("cron", "scrontab", "systemd", "slurm")
+_PROGRAMS = ("git", "sbatch", "bwrap", "apptainer", "node")
+_KEPT = re.compile(r"SLURM_CONF(_SERVER)?|LD_LIBRARY_PATH|SSL_CERT_FILE|REQUESTS_CA_BUNDLE|(?i:(https?|no)_proxy)")
+_MAX_CRON_LINE = 990
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kind: str
+    root: Root
+    compute: ComputeSettings
+    minutes: float
+    env: dict[str, str]
+    command: list[str]
+
+    @property
+    def name(self) -> str:
+        """One for each root, so that installing again replaces it and touches nothing else."""
+        return f"outerloop-tick-{hashlib.sha256(os.fsencode(self.root.path)).hexdigest()[:8]}"
+
+    def files(self) -> dict[str, str]:
+        """The text of each file, by the name that it is installed under."""
+        compute = self.compute
+        options = {"partition": compute.partition, "account": compute.account, "qos": compute.qos}
+        flags = [
+            f"--job-name={self.name}",
+            "--time=30",
+            *(f"--{k}={v}" for k, v in options.items() if v),
+            *compute.extra_args,
+        ]
+        tick = shlex.join(["env", *(f"{name}={value}" for name, value in self.env.items()), *self.command])
+        values = {
+            "name": self.name,
+            "minutes": self.minutes,
+            "tick": f"{tick} >>{shlex.quote(str(self.root.path / 'tick.log'))} 2>&1",
+            "flags": shlex.join(flags),
+            "script": shlex.quote(str(self.root.path / "tick.sbatch")),
+        }
+        names = {"systemd": ["tick.service", "tick.timer"], "slurm": ["tick.sbatch"]}.get(self.kind, [self.kind])
+        return {name: render(self.root, f"schedule/{name}", **values) for name in names}
+
+    def install(self) -> str:
+        if self.kind in ("scrontab", "slurm") and (self.compute.legs == "here" or self.compute.kind == "local"):
+            raise Refused("what this tick starts on its own host would end with its job. Use cron or systemd.")
+        files = self.files()
+        if self.kind == "systemd":
+            self._units.mkdir(parents=True, exist_ok=True)
+            for name, text in files.items():
+                write_whole(self._units / name.replace("tick", self.name), text)
+            ask("systemctl", "--user", "daemon-reload")
+            ask("systemctl", "--user", "enable", "--now", f"{self.name}.timer")
+            return f"Enabled {self.name}.timer. `loginctl enable-linger` keeps it going after you log out."
+        if self.kind == "slurm":
+            self.remove()
+            write_whole(self.root.path / "tick.sbatch", files["tick.sbatch"])
+            ask("sh", str(self.root.path / "tick.sbatch"), "first")
+            return f"Submitted {self.name}, which submits its own successor each time."
+        if len(files[self.kind]) > _MAX_CRON_LINE + 100:
+            raise Refused("the line is longer than cron allows. Shorten LD_LIBRARY_PATH, or use --kind systemd.")
+        self._edit_table(files[self.kind])
+        return f"Installed in your {self._table} on {os.uname().nodename}: a tick every {self.minutes:g} minutes."
+
+    def remove(self) -> None:
+        if self.kind == "systemd":
+            with suppress(Unavailable):  # It was never enabled.
+                ask("systemctl", "--user", "disable", "--now", f"{self.name}.timer")
+            for unit in self._units.glob(f"{self.name}.*"):
+                unit.unlink()
+        elif self.kind == "slurm":
+            (self.root.path / "tick.sbatch").unlink(missing_ok=True)  # A tick that is running finds no successor.
+            ask("scancel", f"--name={self.name}", f"--user={os.getuid()}", "--state=PENDING")
+        else:
+            self._edit_table("")
+
+    @property
+    def _units(self) -> Path:
+        return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
+
+    @property
+    def _table(self) -> str:
+        return "crontab" if self.kind == "cron" else "scrontab"
+
+    def _edit_table(self, entry: str) -> None:
+        others = [line for line in _read_table(self._table).splitlines(keepends=True) if self.name not in line]
+        ask(self._table, "-", input="".join(others).removesuffix("\n") + "\n" * bool(others) + entry)
+
+
+def _read_table(program: str) -> str:
+    try:
+        return ask(program, "-l")
+    except Unavailable as error:
+        if "no crontab" in str(error):
+            return ""
+        raise Unavailable(f"{error}. Try another --kind.") from error
+
+
+def best_kind(compute: ComputeSettings) -> str:
+    """cron is the tested path; where it is banned, a job that resubmits itself works on any cluster."""
+    with suppress(Unavailable):
+        _read_table("crontab")
+        return "cron"
+    return "slurm" if compute.kind == "slurm" and compute.legs == "job" else "systemd"
+
+
+def plan(kind: str | None, root: Root, compute: ComputeSettings, minutes: float) -> Schedule:
+    kind = kind or best_kind(compute)
+    if kind in ("cron", "scrontab") and (minutes != int(minutes) or minutes > 59):
+        raise Refused(f"cron counts whole minutes up to 59, not {minutes:g}. Change --every.")
+    # cron gives a bare PATH, and no variable of the login shell.
+    folders = [os.path.dirname(path) for path in map(shutil.which, _PROGRAMS) if path]
+    env = {"PATH": ":".join(dict.fromkeys([*folders, "/usr/bin", "/bin"]))}
+    env |= {name: value for name, value in os.environ.items() if _KEPT.fullmatch(name) and value and "@" not in value}
+    return Schedule(kind, root, compute, minutes, env, module_command("outerloop", "tick", "--root", str(root.path)))

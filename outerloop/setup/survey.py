@@ -1,0 +1,69 @@
+"""Look at the machine, and propose settings."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from outerloop.agents.base import locate
+from outerloop.agents.claude import Claude
+from outerloop.agents.codex import Codex
+from outerloop.common.errors import Refused, Unavailable
+from outerloop.compute import slurm_site
+from outerloop.compute.local import gpu_count
+from outerloop.compute.slurm_site import Partition
+from outerloop.sandbox import process
+from outerloop.sandbox.box import Box
+from outerloop.spec.settings import ComputeSettings
+
+
+@dataclass
+class Survey:
+    partitions: list[Partition] = field(default_factory=list)
+    accounts: list[str] = field(default_factory=list)
+    gpus: int = 0
+    bubblewrap_problem: str | None = None
+    apptainer: str | None = None
+    agents: dict[str, str] = field(default_factory=dict)  # the program of each kind that is installed
+
+    @property
+    def partition(self) -> str | None:
+        """For legs and checks, which should not wait in a GPU queue."""
+        ranked = sorted(self.partitions, key=lambda it: ("gpu" in it.name.lower(), bool(it.gpu_types), not it.default))
+        return ranked[0].name if ranked else None
+
+    @property
+    def gpu_partition(self) -> str | None:
+        with_gpus = [it for it in self.partitions if it.gpu_types]
+        ranked = sorted(
+            with_gpus, key=lambda it: (it.name.lower() != "gpu", "gpu" not in it.name.lower(), not it.default)
+        )
+        return ranked[0].name if ranked else None
+
+    def lines(self) -> list[str]:
+        partitions = [
+            it.name + (f" ({', '.join(filter(None, it.gpu_types)) or 'GPUs'})" if it.gpu_types else "")
+            for it in self.partitions
+        ]
+        slurm = f"partitions {', '.join(partitions)}; accounts {', '.join(self.accounts) or 'none'}"
+        sandboxes = ["bubblewrap"] * (not self.bubblewrap_problem) + ["apptainer"] * bool(self.apptainer)
+        return [
+            f"Slurm: {slurm}" if partitions else f"Slurm: not found; this machine has {self.gpus} GPUs",
+            f"Sandbox: {', '.join(sandboxes) or f'none works ({self.bubblewrap_problem})'}",
+            f"Agent CLIs: {', '.join(self.agents) or 'neither claude nor codex was found'}",
+        ]
+
+
+def survey() -> Survey:
+    found = Survey(
+        gpus=gpu_count(ComputeSettings()),
+        bubblewrap_problem=process.problem(Box(kind="bubblewrap")),
+        apptainer=process.find_program("apptainer", None),
+    )
+    for program in (Claude.program, Codex.program):
+        with suppress(Refused):
+            binary = program.binary(None)
+            # The name on the PATH outlasts the CLI's updates, as the file behind it does not.
+            found.agents[program.name] = locate(program.name) or str(binary)
+    with suppress(Unavailable):  # Slurm's clients are there, but no cluster is.
+        found.partitions = slurm_site.partitions()
+        found.accounts = slurm_site.accounts() if found.partitions else []
+    return found

@@ -1,0 +1,46 @@
+"""Run a benchmark once on a folder as it stands, in a real job, so that its cost is on record like any other."""
+
+from pathlib import Path
+
+from outerloop.common.errors import Failure, Refused
+from outerloop.core import events as ev
+from outerloop.core.measurements import measurements
+from outerloop.core.records import Sealed
+from outerloop.core.state import Run
+from outerloop.kernel import measuring, starting
+from outerloop.kernel.world import World
+from outerloop.repo.seal import read_edits
+from outerloop.spec.contract import Contract
+from outerloop.spec.load import choose_benchmark
+from outerloop.store.runs import RunJournal
+
+
+def try_benchmark(world: World, repo: Path, contract: Contract, name: str | None) -> tuple[starting.Source, RunJournal]:
+    target = starting.canonical(world, str(repo))
+    world.root.make()
+    mirror = world.mirror(target)
+    mirror.create()
+    try:
+        head = measuring.commit_of(world, target, "HEAD")
+    except Refused as error:
+        raise Refused(f"{repo} has no commit yet. Commit the benchmark's files first.") from error
+    edits = read_edits(mirror, head, repo, world.secrets)
+    commit = mirror.commit(mirror.tree(head), edits, [head], "The folder as it stood", world.forge(target).identity())
+    source = starting.Source(target, "HEAD", commit, contract)
+    sealed = Sealed(commit=commit, tree=mirror.tree(commit), base=commit)
+    plan = ev.Submitted(test="once", sealed=sealed, benchmarks=[choose_benchmark(contract, name)])
+    return source, measuring.begin(world, starting.plan_run(world, source, name, with_agent=False), plan)
+
+
+def reading(run: Run) -> dict[str, float]:
+    """The benchmark's metric and its guards, or `Failure` with why there are none."""
+    trial, benchmark = run.trials[-1], run.benchmark
+    for measured in measurements(run, trial):
+        for failure in measured.failures.values():
+            advice = f"`outerloop logs {run.id} gate` has its whole output."
+            raise Failure(f"{benchmark.name} ended in {failure}. {advice}\n{failure.excerpt}".rstrip())
+        wanted = [benchmark.metric, *(guard.metric for guard in benchmark.guards)]
+        if missing := [name for name in wanted if name not in measured.candidate]:
+            raise Failure(f"{benchmark.name} gave no finite {missing[0]}, which a guard needs. Print it too.")
+        return {name: measured.candidate[name] for name in wanted}
+    raise Failure(f"{benchmark.name} was not run: {trial.void or (run.end and run.end.reason)}")

@@ -1,0 +1,39 @@
+{% macro key(name, value, comment, example) %}
+{{ "%-46s" | format(name ~ ": " ~ (value | yaml) if value else "# " ~ name ~ ": " ~ example) }} # {{ comment }}
+{%- endmacro %}
+# outerloop's settings. Every key has a default, and `outerloop doctor` proves that these work.
+
+{{ key("targets", chosen.target, "the tick starts runs on these, and spends their budgets", "[owner/repo]") }}
+{{ key("bot", chosen.bot and {"login": chosen.bot}, "author of every commit; by default the token's owner", "{login: lab-bot}") }}
+
+agent:
+  {{ key("kind", chosen.agent, "claude, codex, tuner (needs no key) or command", "") }}
+  {{ key("binary", chosen.binary, "the CLI, by a path that cron and the nodes can follow", "/path/to/claude") }}
+  {{ key("key_file", chosen.key_file, "holds the model key, which no sandbox sees", "~/.config/model-key") }}
+  {{ key("model", chosen.model, "by default the CLI's own", "NAME") }}
+  {{ key("base_url", chosen.base_url, "a gateway, in place of the vendor's API", "https://gateway.example") }}
+  {{ key("command", chosen.agent_command, "for the kind `command`", "[my-agent, --flag]") }}
+
+compute:
+  {{ key("kind", chosen.compute, "slurm, or local for this machine", "") }}
+{% if chosen.compute == "slurm" %}
+  # Partitions here: {{ found.partitions | map(attribute="name") | join(", ") or "none seen" }}. Accounts: {{ found.accounts | join(", ") or "none" }}.
+  {{ key("partition", chosen.partition, "for legs, checks and tasks with no GPU", "cpu") }}
+  {{ key("gpu_partition", chosen.gpu_partition, "for tasks with GPUs", "gpu") }}
+  {{ key("account", chosen.account, "gpu_account sets another for GPU tasks", "my-lab") }}
+  {{ key("gpu_type", chosen.gpu_type, "by default any", "a100") }}
+  {{ key("memory", none, "of each job; by default the site's", "16G") }}
+  {{ key("legs", chosen.legs, "`here` where the nodes have no internet", "job") }}
+{% else %}
+  {{ key("gpus", chosen.gpus, "GPU slots; by default those that this machine has", "2") }}
+{% endif %}
+
+sandbox:
+  {{ key("kind", chosen.sandbox, "auto, bubblewrap, apptainer or none", "") }}
+  {{ key("image", chosen.image, "for apptainer", "/path/to/image.sif") }}
+  {{ key("binary", found.apptainer if chosen.image else none, "where it is not on cron's PATH", "/path/to/apptainer") }}
+  {{ key("mounts", none, "read-only data, by name", "{imagenet: /data/imagenet}") }}
+
+github:
+  {{ key("token_file", chosen.token_file, "for targets on GitHub; or app: {id, key_file}", "~/.config/github-token") }}
+  {{ key("api_url", chosen.api_url, "for GitHub Enterprise", "https://github.example/api/v3") }}

@@ -1,0 +1,22 @@
+# What outerloop may improve here, and at what cost. It is read from the base commit, so commit it.
+benchmarks:
+  - name: {{ name | yaml }}
+    command: {{ command | yaml }}  # run by sh at the root of the tree
+    metric: {{ metric | yaml }}  # printed as `{{ metric | line }}: 1.23`, or in a JSON object
+    direction: {{ direction | yaml }}  # min or max
+{% if seed_env %}
+    seed_env: {{ seed_env | yaml }}  # gets the gate's private seeds
+{% else %}
+    # seed_env: SEED  # name the variable that seeds the benchmark, if it is random
+{% endif %}
+    gpus: {{ gpus | line }}
+    eval_minutes: {{ minutes | line }}  # the limit of one evaluation
+    # min_delta: 0.001  # the smallest gain that is worth a PR
+    # tune: {file: params.json, space: {lr: {low: 0.0001, high: 1, log: true}}}  # for the keyless tuner
+# checks: [pytest -q]  # cheap commands that must pass before the gate spends GPUs
+scope:
+  allowed: {{ scope.split(",") | map("trim") | list | yaml }}  # what the agent may change; keep the measuring code out
+budgets:
+  gpu_hours_per_run: 10
+  usd_per_run: 20
+  runs_per_week: 5

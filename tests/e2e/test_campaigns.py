@@ -1,0 +1,132 @@
+"""Campaigns, through real jobs."""
+
+import os
+import signal
+
+import pytest
+
+from outerloop.cli.demo import copy_example
+from outerloop.kernel.campaigns import CampaignDriver
+from tests.support.lab import git, wait_for
+
+# Each lane halves its parent's loss; lane 1 less so, and lane 2 breaks the benchmark.
+CLIMBER = """
+say(prompt)
+lane, before = int(os.environ["OUTERLOOP_RUN"][-1]), float(open("src/model.py").read().split("=")[1])
+improve("float('nan')" if lane == 2 else before * (0.5 + lane / 10))
+ol("submit", *report(f"Shrink by lane {lane}\\n\\nShrinking helps."))
+"""
+
+
+def start(lab, *flags):
+    return lab.json("campaign", "start", lab.repo, "--screen", 2, *flags)
+
+
+def conclusion(lab, id, tick=False):
+    journal = lab.world().campaign(id)
+    wait_for(
+        lambda: (tick and lab.cli("tick").stderr) or journal.refresh().conclusion, lambda: lab.cli("status").stdout, 300
+    )
+    return lab.json("campaign", "status", id)
+
+
+def test_four_lanes_reach_a_pr_on_slurm_through_a_kill_in_mid_round(slurm_lab, slurm):
+    lab, go = slurm_lab, slurm_lab.folder / "go"
+    lab.target()
+    lab.agent(
+        f"while os.environ['OUTERLOOP_RUN'].endswith('r2l0') and not os.path.exists('{go}'): time.sleep(0.1)" + CLIMBER
+    )
+    id = start(lab, "--lanes", 4, "--rounds", 2, "--seed", 7)["id"]
+    journal = lab.world().campaign(id)
+    wait_for(lambda: journal.refresh().round == 2 and len(journal.state.unrecorded) == 1, "three lanes of round 2", 300)
+    drawn, recorded = journal.state.draws, dict(journal.state.nodes)
+    os.kill(lab.until(f"{id}r2l0", lambda run: run.leg).leg.lease.holder.pid, signal.SIGKILL)
+    go.touch()
+
+    result = conclusion(lab, id, tick=True)
+    nodes = {node["id"].removeprefix(id): node for node in result["nodes"]}
+    assert journal.state.draws == drawn and recorded.items() < journal.state.nodes.items()
+    assert [len(lab.state(draw.id).legs) for draw in drawn] == [2, 1, 1, 1]
+    assert (result["state"], result["stop_reason"], result["rounds"], len(nodes)) == ("ended", "rounds", 2, 9)
+    assert nodes["r1l2"]["score"] is None and "nan" in nodes["r1l2"]["failure"]
+    assert len({node["parents"][0] for name, node in nodes.items() if name.startswith("r2")} - {f"{id}r1l2"}) == 4
+    assert result["best"] == nodes["r2l0"] and nodes["r2l0"]["parents"] == [f"{id}r1l0"]
+    assert lab.json("status", f"{id}r1l0")["outcome"] == "scored"
+    brief = lab.said(f"{id}r2l1")[0]
+    assert "Shrinking helps." in brief.partition("What earlier runs found")[2] and "r0: loss" in brief
+
+    body = result["pr"]["body"]
+    assert "Verdict: credited" in body and body.index("| r0 |") < body.index("| r1l0 |") < body.index("| r2l0 |")
+    assert not any(str(seed) in body for seed in journal.state.start.screening_seeds)
+    assert git(lab.repo, "show", f"{result['pr']['branch']}:src/model.py") == "LOSS = 0.25"
+    assert len(lab.json("pr", "list")["prs"]) == 1
+
+
+def test_a_winner_that_was_only_lucky_on_the_screening_seeds_gets_no_pr(lab):
+    # A comment changes nothing but the noise. The strict alpha makes the verdict certain.
+    lab.target(benchmark={"gate": {"pairs": [3], "alpha": 1e-6}})
+    lab.agent("""
+        write("src/model.py", f"LOSS = 1.0  # {os.environ['OUTERLOOP_RUN'][-4:]}\\n")
+        ol("submit")
+    """)
+    result = start(lab, "--lanes", 3, "--rounds", 1, "--seed", 1, "--wait")
+    assert result["best"]["score"] < result["nodes"][0]["score"]
+    assert result["pr"] is None and lab.json("status", result["winner"])["outcome"] == "no-improvement"
+    assert lab.json("pr", "list", "--all")["prs"] == []
+
+
+def test_a_stuck_lane_times_out_and_a_stopped_campaign_can_be_extended(lab):
+    lab.target()
+    lab.agent("time.sleep(600 * os.environ['OUTERLOOP_RUN'].endswith('l1'))" + CLIMBER)
+    (lab.folder / "notes.md").write_text("- The base likes small numbers.\n")
+    id = start(lab, "--lanes", 2, "--rounds", 9, "--goal", "loss < 0.1", "--lessons", "notes.md")["id"]
+    journal = lab.world().campaign(id)
+    wait_for(lambda: f"{id}r1l0" in journal.refresh().nodes, "the first lane")
+    assert "small numbers" in lab.said(f"{id}r1l0")[0]
+    assert "max_active_attempts" in lab.refusal("run", lab.repo)
+    assert "still running" in lab.refusal("campaign", "extend", id)
+
+    lab.cli("pause")
+    a_day_later = lab.world()
+    a_day_later.now = lambda: journal.state.drawn_at + journal.state.start.lane_seconds + 1
+    CampaignDriver(a_day_later, journal).drive()
+    assert journal.state.closed and journal.state.nodes[f"{id}r1l1"].failure == "its lane timed out"
+
+    stopped = lab.json("campaign", "stop", id, "--discard")
+    assert (stopped["state"], stopped["stop_reason"], stopped["rounds"], stopped["winner"]) == (
+        "ended",
+        "stopped",
+        1,
+        None,
+    )
+    lab.cli("resume")
+    lab.agent(CLIMBER)
+    extended = lab.json("campaign", "extend", id[:5], "--rounds", 3, "--goal", "score <= 0.4", "--wait")
+    assert (extended["stop_reason"], extended["rounds"]) == ("goal", 2) and extended["pr"]
+    assert "--goal" in lab.refusal("campaign", "extend", id)
+    assert "Shrinking helps" in lab.cli("lessons", lab.repo, "shrink").stdout
+
+
+def test_the_tuner_runs_a_keyless_campaign_on_the_demo_target(lab):
+    lab.repo = copy_example("demo", lab.folder / "demo")
+    lab.configure(agent={"kind": "tuner"})
+    result = start(lab, "--lanes", 2, "--rounds", 1, "--wait")
+    assert result["best"]["score"] < 0.8 * result["nodes"][0]["score"]
+    assert lab.json("status", result["winner"])["verdicts"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--lanes", 0], "--lanes"),
+        (["--sampler", "best"], "ucb1"),
+        (["--sampler", "greedy"], "one lane"),
+        (["--goal", "score >= 2"], "against the direction"),
+        (["--gpu-hours", 0.1], "cannot pay for one round"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_starts(lab, flags, cause):
+    lab.target(benchmark={"gpus": 1})
+    lab.agent(CLIMBER)
+    assert cause in lab.refusal("campaign", "start", lab.repo, "--lanes", 2, "--rounds", 2, *flags)
+    assert not (lab.root / "campaigns").exists() and not (lab.root / "live").exists()
