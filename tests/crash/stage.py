@@ -1,0 +1,159 @@
+"""Play a story in this process, with the real commands, journal, driver, effects, git and local forge.
+
+The scheduler, the clock and the agent's process are stand-ins. To kill a kernel is to copy all that it would
+leave behind, the disk and the scheduler, and go on from that copy later: so no `finally` block has run in it.
+"""
+
+import copy
+import json
+import os
+import random
+import signal
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from outerloop.cli.main import cli
+from outerloop.common.files import remove_tree
+from outerloop.compute.plan import Plan
+from outerloop.compute.protocol import JobSpec
+from outerloop.core import events as ev
+from outerloop.core.seen import Queue, Status
+from outerloop.kernel import world
+from outerloop.kernel.session import Sitting
+from outerloop.repo.mirror import Mirror
+
+TASK_SECONDS = 7
+TICK_SECONDS = 60
+MOST_TICKS = 25
+
+
+@dataclass
+class Job:
+    spec: JobSpec
+    state: str = "held"
+
+
+@dataclass
+class Scheduler:
+    jobs: list[Job] = field(default_factory=list)
+    now: float = 1_800_000_000
+    process: int = 0  # Stands for a kernel's time of birth, so that every earlier one is known dead.
+    poll_seconds = 5
+
+    def submit(self, spec):
+        self.jobs.append(Job(spec))
+        return str(len(self.jobs) - 1)
+
+    def release(self, id):
+        if self.jobs[int(id)].state == "held":
+            self.jobs[int(id)].state = "pending"
+
+    def cancel(self, id):
+        if self.jobs[int(id)] in self.live():
+            self.jobs[int(id)].state = "cancelled"
+
+    def poll(self, asked):
+        queue = Queue(asked=frozenset(asked))
+        for id, job in enumerate(self.jobs):
+            status = Status(job.state, TASK_SECONDS * (job.state == "completed"))
+            status = Status("pending", hindrance="held") if job.state == "held" else status
+            queue.add(job.spec.name, str(id), dict.fromkeys(job.spec.indexes or [0], status))
+        return queue
+
+    def live(self):
+        return [job for job in self.jobs if job.state in ("held", "pending", "running")]
+
+    def next(self):
+        waiting = (job for job in self.jobs if job.state == "pending")
+        return next((it for it in waiting if not any(self.jobs[int(id)] in self.live() for id in it.spec.after)), None)
+
+    def gpu_seconds(self):
+        specs = [job.spec for job in self.jobs if job.state == "completed" and job.spec.indexes]
+        return sum(len(spec.indexes) * spec.resources.gpus * TASK_SECONDS for spec in specs)
+
+
+class Stage:
+    def __init__(self, story, patch):
+        self.story, self.lab, self.scheduler = story, story.lab, Scheduler()
+        self.in_kernel = False
+        self._losses = {}
+        patch(world, "birth", lambda pid: self.scheduler.process)
+        patch(world.World, "now", lambda _: self.scheduler.now)
+        patch(world.World, "compute", lambda *_: self.scheduler)
+        patch(Sitting, "run", lambda sitting, *_: self._sit(sitting))
+        patch(os, "fsync", lambda _: None)  # It is a process that dies, and not the machine.
+
+    def play(self):
+        for _ in range(MOST_TICKS):
+            while job := self.scheduler.next():
+                self._run(job)
+            self.story.person(self.command)
+            if self.story.over():
+                return
+            self.scheduler.now += TICK_SECONDS
+            self.command("tick")
+            assert not json.loads((self.lab.root / "last-tick.json").read_bytes())["problems"]
+        raise AssertionError(f"it never came to an end:\n{self.lab.cli('status').stdout}")
+
+    def command(self, *words):
+        self.scheduler.process += 1
+        self.in_kernel, handler = True, signal.getsignal(signal.SIGTERM)
+        try:
+            cli(["--root", str(self.lab.root), *map(str, words)], standalone_mode=False)
+        finally:
+            self.in_kernel = False
+            signal.signal(signal.SIGTERM, handler)
+
+    def _run(self, job):
+        job.state, spec = "running", job.spec
+        for index in spec.indexes or ():
+            self._task(spec.logs, index)
+        if not spec.indexes:
+            self.command(*spec.command[spec.command.index("wake") :])
+        job.state = "completed"
+
+    def _task(self, folder, index):
+        plan, sides = Plan.load(folder), {}
+        for side in plan.tasks[index].sides:
+            if (commit := plan.commits[side]) not in self._losses:
+                self._losses[commit] = float(Mirror(Path(plan.mirror)).read(commit, "src/model.py").split(b"=")[1])
+            noise = random.Random(f"{plan.tasks[index].seed}{side}").gauss(0, 1e-6)
+            sides[side] = {"exit_code": 0, "metrics": {"loss": self._losses[commit] + noise}}
+            with open(self.story.tally, "a") as tally:
+                tally.write("evaluated\n")
+        (folder / f"{index}.log").write_text("It ran.\n")
+        (folder / f"{index}.json").write_text(json.dumps({"elapsed": TASK_SECONDS, "sides": sides}))
+
+    def _sit(self, sitting):
+        def ol(action, *words, code=0):
+            fields = {"text": words[0]} if action == "reply" else {}
+            if action == "launch":
+                fields = {"name": words[1], "array": words[3], "command": [words[-1]]}
+            answer = sitting.desk.answer(json.dumps({"action": action} | fields).encode())
+            assert code in (None, answer[0]), answer
+
+        model = Path(sitting.box.writable["workspace"], "src", "model.py")
+        self.story.agent(sitting.desk.lease.number, ol, lambda loss: model.write_text(f"LOSS = {loss}\n"))
+        return ev.LegEnded(how="exited")
+
+    def fingerprint(self):
+        """Points with the same one leave the same behind. Git's objects count only once a ref names them."""
+        files = []
+        for folder, folders, names in os.walk(self.lab.folder):
+            folders[:] = sorted(set(folders) - {"objects"})
+            files += [folder, *((name, os.lstat(f"{folder}/{name}").st_mtime_ns) for name in sorted(names))]
+        return files, [job.state for job in self.scheduler.jobs]
+
+    def remains(self, folder):
+        """What a kill at this instant would leave."""
+        subprocess.run(["cp", "-a", self.lab.folder, folder], check=True)
+        scheduler = copy.deepcopy(self.scheduler)
+        for job in scheduler.jobs:
+            job.state = "failed" if job.state == "running" else job.state
+        return folder, scheduler
+
+    def go_back(self, folder, scheduler):
+        remove_tree(self.lab.folder)
+        folder.rename(self.lab.folder)
+        self.scheduler = scheduler

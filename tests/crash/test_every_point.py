@@ -1,0 +1,52 @@
+"""A kernel dies at each point of a story in turn, and ticks bring the story to the same end."""
+
+import random
+
+import pytest
+
+from tests.crash.points import watch
+from tests.crash.stage import Scheduler, Stage
+from tests.crash.stories import Campaign, Research
+from tests.support.lab import Lab
+
+SHARDS = 4
+
+
+def check_ending(stage):
+    assert stage.story.ending() == stage.story.ENDING
+    assert stage.story.gpu_seconds() == stage.scheduler.gpu_seconds()
+    assert not stage.scheduler.live()
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("story", [Research, Campaign])
+def test_killed_at_any_point_the_story_ends_the_same(story, shard, tmp_path, monkeypatch, record_property):
+    stage = Stage(story(Lab(tmp_path / "lab")), monkeypatch.setattr)
+    labels, states, kills = [], [None], []
+
+    def reached(label):
+        if stage.in_kernel:
+            labels.append(label)
+            if (state := stage.fingerprint()) != states[-1]:
+                states.append(state)
+                if random.Random(len(labels)).randrange(SHARDS) == shard:
+                    kills.append((f"{label} (point {len(labels)})", stage.remains(tmp_path / str(len(labels)))))
+
+    with monkeypatch.context() as watching:
+        watch(reached, Scheduler, watching.setattr)
+        stage.play()
+    check_ending(stage)
+    for step in ("writing started", "Submit", "submit", "release", "Publish", "push", "publish", "Pack", "rename"):
+        assert any(label.startswith(f"after {step}") for label in labels), f"{step} is no longer watched"
+    record_property("points", f"{len(labels)} points leave {len(states) - 1} states")
+    print(f"{len(labels)} points leave {len(states) - 1} states")
+
+    failures = []
+    for label, remains in kills:
+        stage.go_back(*remains)
+        try:
+            stage.play()
+            check_ending(stage)
+        except AssertionError as error:
+            failures.append(f"killed {label}: {error}")
+    assert not failures, "\n\n".join(failures)

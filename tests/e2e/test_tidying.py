@@ -1,0 +1,96 @@
+"""What ended runs leave on the disk, and what takes it away."""
+
+import os
+from itertools import count
+
+from outerloop.core import events as ev
+from outerloop.kernel import chores
+from outerloop.store.paths import listing
+from tests.e2e.test_damage import local
+from tests.support.lab import git, wait_for
+
+LONG_AGO = (1e9, 1e9)
+
+
+def files(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_run_of_128_tasks_leaves_a_few_files_and_gc_keeps_its_journal_report_logs_and_commits(lab):
+    lab.target()
+    lab.agent("""
+        if leg == 1:
+            improve(0.25)
+            keep = "test $SWEEP_INDEX != 7 || { echo kept > plot; echo weights > $OUTERLOOP_STORE/checkpoint; }"
+            ol("launch", "--name", "wide", "--array", 128, "--artifact", "plot", "--", f"echo no $SWEEP_INDEX; {keep}")
+            improve(0.75)
+        else:
+            ol("stop")
+    """)
+    id = lab.start()
+    wait_for(lambda: lab.state(id).closed, "128 tasks", seconds=900)
+    lab.finish(id)
+    wait_for(lambda: not lab.processes(), "the last wake to empty the trash")
+    left = ["artifacts/wide/7/plot", "journal.jsonl", "logs.zip", "report.md"]
+    assert files(lab.root / "runs" / id) == left and not listing(lab.root / "trash")
+
+    lab.cli("gc")
+    assert files(lab.root / "expiring") == [f"{id}/store/checkpoint"]
+    assert len(files(lab.root)) <= 20 + len(["plot", "checkpoint"]), files(lab.root)
+    lab.configure(storage={"keep_days": 0})
+    assert lab.cli("gc").stdout == "Removed 1 file.\n"
+    assert files(lab.root / "runs" / id) == left and not listing(lab.root / "expiring")
+
+    [launch] = lab.json("history", id)["launches"]
+    assert {task["state"] for task in launch["tasks"]} == {"completed"} and lab.logs(id, "wide", 127) == "no 127\n"
+    mirror = lab.world().mirror(str(lab.repo)).path
+    git(mirror, "gc", "--quiet", "--prune=now")
+    assert git(mirror, "show", f"{launch['commit']}:src/model.py") == "LOSS = 0.25"
+
+
+def test_the_tick_removes_only_what_is_old_and_unused_and_gc_gets_past_a_killed_gits_lock(lab):
+    base, world = lab.target(), lab.world()
+    target, mirror = world.root.target(str(lab.repo)), world.mirror(str(lab.repo))
+    mirror.create()
+    mirror.fetch(world.forge(str(lab.repo)), "main")
+    old = [target.seeds / "unused", target.seeds / "used", world.root.expiring / "rold"]
+    for folder in (*old, target.seeds / "recent", world.root.expiring / "rnew"):
+        (folder / "inside").mkdir(parents=True)
+    (lock := mirror.path / "packed-refs.lock").touch()
+    for path in old:
+        os.utime(path, LONG_AGO)
+    world.journal("r1").append([local("r1", lab.repo), ev.Parked()])
+    world.root.run("r1").work.mkdir(parents=True)
+    world.root.run("r1").seed.symlink_to(target.seeds / "used")
+
+    assert not lab.json("tick")["problems"]
+    assert (listing(target.seeds), listing(world.root.expiring)) == (["recent", "used"], ["rnew"])
+    assert not listing(world.root.trash)
+    lab.cli("gc")
+    assert lock.exists()  # Its owner may be alive.
+    os.utime(lock, LONG_AGO)
+    lab.cli("gc")
+    assert not lock.exists() and f"{base} refs/pins/{base}" in (mirror.path / "packed-refs").read_text()
+
+
+def test_a_sweep_stops_at_its_deadline_and_the_next_goes_on_through_any_depth_but_no_link(lab):
+    world, precious = lab.world(), lab.folder / "precious"
+    (workspace := world.root.trash / "workspace").mkdir(parents=True)
+    precious.mkdir()
+    (precious / "data").touch()
+    for link in (workspace / "link", world.root.trash / "link"):
+        link.symlink_to(precious)
+    for number in range(100):
+        (workspace / str(number)).touch()
+    for _ in range(1200):  # Deeper than Python recurses, and than a path may be long.
+        (workspace / "outer").mkdir()
+        if (workspace / "nested").exists():
+            (workspace / "nested").rename(workspace / "outer" / "nested")
+        (workspace / "outer").rename(workspace / "nested")
+    workspace.chmod(0o500)
+
+    world.now = count().__next__  # Each look at the clock takes a second.
+    first = chores.sweep(world, deadline=50)
+    assert 0 < first < 50 and listing(world.root.trash)
+    assert first + chores.sweep(world, deadline=float("inf")) == 102
+    assert not listing(world.root.trash) and (precious / "data").exists()
