@@ -21,7 +21,8 @@ _NO_ANSWER = re.compile(
     r"timed out|Unable to contact|temporarily|Zero Bytes|try again|Connection re|[Mm]unge|authentication|standby"
     r"|I/O error|Unexpected (message|missing)|Transport endpoint|configuration source"
 )
-_GONE = re.compile(r"Invalid job id|already (finished|complet)|no longer pending")
+# The last is said of a job that can never fit, as it is released all the same.
+_HARMLESS = re.compile(r"Invalid job id|already (finished|complet)|no longer pending|partition configuration not")
 
 
 class Slurm:
@@ -111,19 +112,23 @@ class Slurm:
 
     def _tell(self, *argv: str) -> None:
         done = self._run(*argv)
-        if done.returncode and not _GONE.search(done.stdout + done.stderr):
+        if done.returncode and not _HARMLESS.search(done.stdout + done.stderr):
             raise Unavailable(f"{argv[0]}: {_said(done)}")
 
     def poll(self, asked: Mapping[JobRef, Sequence[int]]) -> Queue:
         queue, rows = Queue(asked=frozenset(asked)), self._squeue()
         # A per-user limit is a wait while the user's other jobs fill it. With none of those, it is for ever.
-        busy = any(
-            row.status.state != "pending" and (row.status.live or (row.status.ends_at or 0) > time.time() - 120)
+        busy = [
+            row.name
             for row in rows
-            if not re.fullmatch(r"ol-\w+-(wake|leg)\d+", row.name)
-        )
+            if row.status.state != "pending" and (row.status.live or (row.status.ends_at or 0) > time.time() - 120)
+        ]
+        # A leg holds a CPU, memory and a node, but never a GPU.
+        filled = dict.fromkeys(("Cpu", "Memory", "Node"), bool(busy))
+        filled["GRES"] = any(not re.fullmatch(r"ol-\w+-(wake|leg)\d+", name) for name in busy)
         for id, name, indexes, status in rows:
-            if not busy and re.fullmatch(r"QOSMax(GRES|Cpu|Memory|Node)PerUser(Limit)?", status.reason):
+            limit = re.fullmatch(r"QOSMax(GRES|Cpu|Memory|Node)PerUser(Limit)?", status.reason)
+            if limit and not filled[limit[1]]:
                 status = status._replace(hindrance="impossible")
             queue.add(name, id, dict.fromkeys(indexes, status))
         forgotten = [ref for ref, indexes in asked.items() if not queue.tasks(ref).keys() >= set(indexes)]
