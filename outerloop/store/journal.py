@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 
 import outerloop
 from outerloop.common.errors import Failure
@@ -143,7 +144,7 @@ class Journal(Generic[S, E]):
         won = False
         try:
             # Folding what will be stored, and folding it first, keeps anything unreadable off the disk.
-            self._fold(json.loads(raw))
+            self._fold(from_json(raw))
             won = self._write(self.length, raw)
         finally:
             if not won:
@@ -180,7 +181,7 @@ class Journal(Generic[S, E]):
     def _apply(self, raw: bytes) -> None:
         number = self.length + 1
         try:
-            body = json.loads(raw)
+            body = from_json(raw)
             if body["v"] > FORMAT or any(event["type"] not in self.kind.events for event in body["events"]):
                 raise self._newer(number, f"format {body['v']}")
             self._fold(body)
