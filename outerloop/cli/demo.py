@@ -13,6 +13,7 @@ from rich.syntax import Syntax
 import outerloop
 from outerloop.cli.follow import console, follow
 from outerloop.cli.pulls import pull_diff
+from outerloop.cli.report import write_report
 from outerloop.cli.shared import command_line, emit, given_root, json_option, root_option, say
 from outerloop.cli.start import notify
 from outerloop.common.errors import Failure, Refused
@@ -52,7 +53,7 @@ def demo(compute: str | None, root: str | None, as_json: bool) -> None:
         print(f"\n{run.pull_body}\n{pull_diff(world, run)}")
     if not run.pull:
         raise Failure(f"the demo ended with no PR: {run.end.reason if run.end else status.waiting_for(run)}")
-    say(f"\nPR: {run.pull.url}\nNext: {command_line(world, 'history', run.id)}")
+    say(f"\nPR: {run.pull.url}\nReport: {write_report(world, None)}\nNext: {command_line(world, 'history', run.id)}")
 
 
 def _demo_world(name: str | None, compute: str | None) -> World:

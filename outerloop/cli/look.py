@@ -33,7 +33,10 @@ def read_runs(world: World, ids: list[str]) -> tuple[list[Run], dict[str, str]]:
         try:
             runs += filter(None, [world.journal(id).read(trust_cache=False)])
         except Unreadable as error:
-            damaged[id] = str(error) + ("" if error.newer else f". `{command_line(world, 'cancel', id)}` ends the run.")
+            live = not error.newer and not world.root.run(id).packed.exists()
+            damaged[id] = str(error) + (f". `{command_line(world, 'cancel', id)}` ends the run." if live else "")
+        except OSError as error:
+            damaged[id] = f"cannot read {error.filename}: {error.strerror}"
     return sorted(runs, key=lambda run: run.started_at), damaged
 
 

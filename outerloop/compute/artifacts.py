@@ -13,8 +13,6 @@ MAX_NAMED = 20
 
 
 def matching(tree: Path, patterns: list[str]) -> Iterator[str]:
-    # `out/**/*.png` also means the files that lie directly in `out`.
-    patterns = patterns + [pattern.replace("**/", "") for pattern in patterns]
     for folder, folders, files in os.walk(tree):
         folders.sort()
         paths = (os.path.relpath(os.path.join(folder, name), tree) for name in sorted(files))
@@ -44,7 +42,7 @@ def collect(tree: Path, patterns: list[str], target: Path, cap: int) -> tuple[in
             continue
         kept, room = kept + 1, room - size
     for pattern in patterns:
-        if not any(under(path, [pattern, pattern.replace("**/", "")]) for path in paths):
+        if not any(under(path, [pattern]) for path in paths):
             left_out.append(f"{pattern}: nothing matches")
     more = [f"and {len(left_out) - MAX_NAMED:,} more"] if len(left_out) > MAX_NAMED else []
     return kept, left_out[:MAX_NAMED] + more

@@ -25,11 +25,11 @@ def open_refs(world: World, name: str, base: str, candidate: str) -> tuple[Sourc
     target = starting.canonical(world, name)
     world.root.make()
     world.mirror(target).create()
-    commits = [_commit(world, target, ref) for ref in (base, candidate)]
+    commits = [commit_of(world, target, ref) for ref in (base, candidate)]
     return starting.at_commit(world, target, base, commits[0]), commits[1]
 
 
-def _commit(world: World, target: str, ref: str) -> str:
+def commit_of(world: World, target: str, ref: str) -> str:
     """A local repository understands any revision, such as HEAD~2; a remote one, refs and whole hashes."""
     mirror, forge = world.mirror(target), world.forge(target)
     try:

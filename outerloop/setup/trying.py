@@ -40,7 +40,7 @@ def reading(run: Run) -> dict[str, float]:
             advice = f"`outerloop logs {run.id} gate` has its whole output."
             raise Failure(f"{benchmark.name} ended in {failure}. {advice}\n{failure.excerpt}".rstrip())
         wanted = [benchmark.metric, *(guard.metric for guard in benchmark.guards)]
-        if missing := [name for name in wanted if name not in measured.candidate]:
+        if missing := [name for name in wanted if name not in measured.base]:
             raise Failure(f"{benchmark.name} gave no finite {missing[0]}, which a guard needs. Print it too.")
-        return {name: measured.candidate[name] for name in wanted}
+        return {name: measured.base[name] for name in wanted}
     raise Failure(f"{benchmark.name} was not run: {trial.void or (run.end and run.end.reason)}")

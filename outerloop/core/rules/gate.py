@@ -32,8 +32,21 @@ def advance(run: Run, seen: Seen) -> Steps:
         earlier = run.trials[trial.plan.repeats - 1].judged
         assert earlier
         yield _judged(run, trial, earlier.verdict, earlier.suite)
+    elif trial.plan.test == "once":
+        yield _once(run, trial, seen)
     else:
         yield _checks(run, trial) or _benchmarks(run, trial, seen)
+
+
+def _once(run: Run, trial: Trial, seen: Seen) -> Decision:
+    """One evaluation of the base, to see that the benchmark works."""
+    benchmark = trial.plan.benchmarks[0]
+    if not (taken := measurements(run, trial)):
+        params: Params = {"seed": _seed(trial, benchmark, 0, seen), "sides": ["base"]}
+        return _batch(run, trial, f"g{trial.number}", benchmark.name, budget.pair_resources(benchmark, 1), [params])
+    failure = taken[0].failures.get("base")
+    reason = f"the benchmark was tried once, and {f'ended in {failure}' if failure else 'gave its metric'}"
+    return _judged(run, trial, Verdict(credited=False, reason=reason, base=taken[0].base.get(benchmark.metric)))
 
 
 def _checks(run: Run, trial: Trial) -> Decision | None:
@@ -108,7 +121,7 @@ def _failure(run: Run, trial: Trial, benchmark: Benchmark, taken: list[Measureme
     for side, failure in sorted(faults):  # The base sorts first: where both fail, it is at fault.
         if side == "base":
             reason = f"the base is broken: {benchmark.name} at {trial.plan.sealed.base[:10]} ended in {failure}"
-            reason += f". Fix the benchmark; `outerloop compare` on one ref twice tries it.\n{failure.excerpt}".rstrip()
+            reason += f". Fix the benchmark; `outerloop check --run` tries it.\n{failure.excerpt}".rstrip()
             if run.pull or len(run.bases) > 1 or benchmark is not trial.plan.benchmarks[0]:
                 return _voided(run, trial, reason)
             return [ev.Voided(reason=reason), ev.Ended(outcome="failed", reason=reason)]
