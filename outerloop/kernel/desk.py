@@ -27,6 +27,7 @@ from outerloop.views import briefs, ledger, status, text
 
 LOG_BYTES = 16_000
 HISTORY_ROWS = 100
+MAX_VALUES = 1_000_000
 
 
 @dataclass
@@ -55,15 +56,16 @@ class Desk:
 
     def answer(self, request: bytes) -> tuple[int, str]:
         """The exit code and the text for the client."""
+        commands = REVIEWING if self.lease.lens else COMMANDS
+        # Parsing makes an object of each value, which takes many times the memory of its text.
+        if sum(map(request.count, (b",", b"[", b"{"))) > MAX_VALUES:
+            return 2, "the request has too many values. Send less."
         try:
             fields = json.loads(request)
             name = fields.pop("action")
-            model, handler = (REVIEWING if self.lease.lens else COMMANDS)[name]
+            model, handler = commands[name]
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return (
-                2,
-                f"the commands in this leg are: {', '.join(REVIEWING if self.lease.lens else COMMANDS)}.",
-            )
+            return 2, f"the commands in this leg are: {', '.join(commands)}."
         try:
             self._write(lambda _: [])
             return 0, handler(self, model.model_validate(fields))

@@ -31,7 +31,7 @@ class Launch(Sealing):
     cpus: int | None = Field(None, ge=1, le=4096)
     memory: Memory | None = None
     array: int | None = None
-    grid: list[Word] = []
+    grid: list[Word] = Field([], max_length=100)
     params: Short | None = None
     params_data: Base64Bytes = b""
     concurrency: int | None = Field(None, ge=1)
@@ -44,7 +44,7 @@ class Sleep(Message):
 
 class Report(Sealing):
     report: Short | None = None
-    report_data: Base64Bytes = Field(b"", max_length=4 * MAX_REPORT)
+    report_data: Base64Bytes = b""
 
 
 class Look(Message):

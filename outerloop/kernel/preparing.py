@@ -70,13 +70,11 @@ def seed(world: World, run: Run) -> None:
 
 
 def siblings(world: World, run: Run) -> list[Run]:
-    found = []
+    found, campaign = [], run.start.campaign
     with suppress(Unreadable):
         target = world.target_journal(run.start.target).read()
         ids = [admission.event.run for admission in target.slots.values()] if target else []
-        lanes = (
-            [id for id in listing(world.root.live) if id.startswith(run.start.lane.campaign)] if run.start.lane else []
-        )
+        lanes = [id for id in listing(world.root.live) if id.startswith(campaign)] if campaign else []
         found = [world.journal(id).read() for id in [*ids, *lanes][:20] if id != run.id]
     return [other for other in found if other and not other.end]
 

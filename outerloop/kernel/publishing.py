@@ -28,7 +28,9 @@ def publish(world: World, journal: RunJournal, number: int) -> list[ev.Event]:
     commit = trial.plan.sealed.commit
     # A merge with a newer base is pushed only where the kernel is to merge it: it resets people's approvals.
     pushes = trial.plan.purpose == "submit" or (trial.credited and run.contract.merge == "auto")
-    pushed = mirror.fetch(forge, run.branch) == commit
+    remote = mirror.fetch(forge, run.branch)
+    # A person may have pushed to a PR that was opened and not yet recorded. The next look at it records their push.
+    pushed = remote == commit or bool(remote and not run.pull and mirror.holds(remote, commit))
     outdated = not all(mirror.holds(commit, required) for required in run.required)
     # Once a PR shows the commit, it must also show that commit's verdict. A re-measurement follows.
     if outdated and not (pushed and forge.find(run.branch)):
