@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,10 @@ from outerloop.spec.settings import SandboxKind
 
 # They could not sign a request anyway, since munge's socket is outside.
 _SLURM_CLIENTS = [f"/usr/bin/{name}" for name in ("sbatch", "srun", "salloc", "scancel", "scontrol", "squeue")]
+_HAS_PYTHON = """
+{ python3 -c pass || "$0" -c pass; } 2>/dev/null && exit
+echo "the image has no python3, which the outerloop command needs" >&2; exit 1
+"""
 _FIXES = {
     "bubblewrap": "Install bubblewrap, on a host that allows user namespaces.",
     "apptainer": "Check sandbox.image and sandbox.binary.",
@@ -62,7 +67,8 @@ def choose_sandbox(world: World, contract: Contract | None, trusted: bool) -> tu
     if settings.kind == "none":
         return "none", None
     kind: SandboxKind = ("apptainer" if settings.image else "bubblewrap") if settings.kind == "auto" else settings.kind
-    problem = process.problem(make_box(world, kind, contract))
+    trial = ["sh", "-c", _HAS_PYTHON, sys.executable] if kind == "apptainer" and not trusted else None
+    problem = process.problem(make_box(world, kind, contract), trial)
     if not problem:
         return kind, None
     if trusted and settings.kind == "auto" and not settings.image:

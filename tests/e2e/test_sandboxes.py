@@ -1,6 +1,7 @@
 """What an agent, its tasks and the gate can reach from inside, with dummy secrets planted around them."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -34,7 +35,7 @@ def probe(scene):
         "read": sorted(name for name, path in scene["files"].items() if any(read(view + path) for view in views)),
         "variables": "planted-" in around,
         "writes": [path for path in (scene["data"], "/usr/bin", "/outerloop/entry") if works(os.mkdir, path + "/x")],
-        "slurm": works(subprocess.check_call, ["/usr/bin/squeue", "-h"]) or works(connect, socket.AF_UNIX, scene["munge"]),
+        "slurm": works(subprocess.check_call, ["squeue", "-h"]) or works(connect, socket.AF_UNIX, scene["munge"]),
         "network": works(connect, socket.AF_INET, ("127.0.0.1", scene["port"])),
         "seed": "SEED=" in around,
         "store": "OUTERLOOP_STORE" in os.environ or os.path.exists("/outerloop/store"),
@@ -71,7 +72,7 @@ def test_from_a_leg_a_task_and_the_gate_only_what_is_declared_is_in_reach(slurm_
         lab.agent(f"""
             if leg == 1:
                 exec({look!r})
-                subprocess.run("mkdir ~/daemon && cd ~/daemon && sh $OUTERLOOP_WORKSPACE/daemon.sh", shell=True, check=True)
+                subprocess.run("mkdir ~/daemon && cd ~/daemon && sh $OLDPWD/daemon.sh", shell=True, check=True)
                 ol("launch", "--name", "look", "--", "python3 bench.py && cd $OUTERLOOP_STORE && sh $OLDPWD/daemon.sh")
             else:
                 improve()
@@ -106,6 +107,18 @@ def test_the_probe_sees_everything_where_there_is_no_sandbox(tmp_path, slurm):
         own = reading_only.replace("/proc/[0-9]*", "/proc/self")
         saw = json.loads(subprocess.check_output([sys.executable, "-c", own], env={"X": "planted-x"} | slurm.env))
     assert saw["read"] == ["slurm.conf"] and saw["variables"] and saw["slurm"] and saw["network"]
+
+
+def test_an_image_with_no_python_is_refused_before_a_run_starts(lab):
+    image = lab.folder / "image"
+    shutil.copytree(settings("apptainer")["image"], image, symlinks=True)
+    (image / "usr/bin/python3").unlink()
+    for library in image.glob("usr/lib/*/libm.so*"):  # so that the host's Python cannot stand in
+        library.unlink()
+    lab.target()
+    lab.agent("ol('stop')")
+    lab.configure(sandbox=settings("apptainer") | {"image": str(image)})
+    assert "has no python3" in " ".join(lab.refusal("run", lab.repo).split())
 
 
 def test_where_no_sandbox_works_only_the_tuner_runs_unasked(lab):

@@ -21,7 +21,7 @@ def test_known_secrets_are_redacted_everywhere_and_a_tree_that_holds_one_is_refu
                     write(path, text)
                     say([ol("launch", "--name", "leak", "--", "true", code=2), ol("submit", code=2)])
                     os.remove(path)
-            ol("launch", "--name", "loud", "--why", both, "--", "cat {lab.folder}/model.key {lab.folder}/forge.token >&2; false")
+            ol("launch", "--name", "loud", "--why", both, "--", "cd {lab.folder}; cat *.key *.token >&2; false")
             ol("sleep", "--note", both)
         else:
             say(prompt)

@@ -149,5 +149,4 @@ class ModelServer(ThreadingHTTPServer):
         """An `agent:` section that points at this server, with the dummy key in a file."""
         (folder / "model.key").write_text(KEY + "\n")
         url = self.url + ("/v1" if kind == "codex" else "")
-        model = {"model": "scripted"} if kind == "codex" else {}
-        return {"kind": kind, "base_url": url, "key_file": str(folder / "model.key")} | model | more
+        return {"kind": kind, "base_url": url, "key_file": str(folder / "model.key")} | more
