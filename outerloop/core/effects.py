@@ -76,6 +76,13 @@ class Publish(ForgeEffect):
 
 
 @dataclass(frozen=True)
+class FindPull(ForgeEffect):
+    """Learn whether a PR was opened for this trial before the run ended."""
+
+    trial: int
+
+
+@dataclass(frozen=True)
 class Post(ForgeEffect):
     key: str
 

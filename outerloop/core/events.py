@@ -164,6 +164,7 @@ class TasksOverdue(Value):
     type: Literal["tasks-overdue"] = "tasks-overdue"
     key: str
     indexes: list[int]
+    host: str = ""  # by whose clock the wait for them begins
 
 
 class TasksSettled(Value):
@@ -186,7 +187,7 @@ class Submitted(Value):
 
     type: Literal["submitted"] = "submitted"
     purpose: Literal["submit", "remeasure"] = "submit"
-    test: Literal["gain", "no-loss", "score"] = "gain"
+    test: Literal["gain", "no-loss", "score", "once"] = "gain"
     sealed: Sealed
     report: str = ""
     checks: list[str] = []

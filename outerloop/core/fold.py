@@ -64,7 +64,7 @@ def _job(run: Run, event: ev.JobEvent, at: float) -> None:
     match event:
         case ev.BatchPlanned():
             require(event.key not in run.batches, "a batch is planned once")
-            batch = run.batches[event.key] = Batch(plan=event)
+            batch = run.batches[event.key] = Batch(plan=event, planned_at=at)
             if event.kind == "launch":
                 run.legs[-1].launched = True
             else:
@@ -79,7 +79,7 @@ def _job(run: Run, event: ev.JobEvent, at: float) -> None:
             require(not run.jobs[event.key].id and not run.jobs[event.key].over, "a job gets one id")
             run.jobs[event.key].id = event.id
         case ev.JobReleased():
-            run.jobs[event.key].released = True
+            run.jobs[event.key].released, run.jobs[event.key].released_at = True, at
         case ev.JobDoomed():
             run.jobs[event.key].doomed = event.reason
         case ev.JobRefused():
@@ -88,7 +88,8 @@ def _job(run: Run, event: ev.JobEvent, at: float) -> None:
             job.refused = event.reason
             _settle(run, job, [never_started(index, event.reason) for index in job.unsettled], at)
         case ev.TasksOverdue():
-            run.jobs[event.key].overdue |= dict.fromkeys(event.indexes, at)
+            for index in event.indexes:
+                run.jobs[event.key].overdue.setdefault(index, {})[event.host] = at
         case ev.TasksSettled():
             _settle(run, run.jobs[event.key], event.ends, at)
         case ev.WakeEnded():

@@ -1,6 +1,6 @@
 """What a driver has observed. The rules see the world through this alone."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -92,3 +92,4 @@ class Seen:
     dead: frozenset[Holder] = frozenset()
     outage: Trouble | None = None  # of the agent kind that the next leg needs
     news: News | None = None
+    tried: Container[object] = ()  # the effects that this driver has tried, and will not try again

@@ -17,9 +17,10 @@ class Job(Mutable):
     plan: ev.JobPlanned
     id: str | None = None
     released: bool = False
+    released_at: float = 0
     doomed: str | None = None
     refused: str | None = None
-    overdue: dict[int, float] = {}
+    overdue: dict[int, dict[str, float]] = {}  # since when each host has missed a task's exit record
     ends: dict[int, TaskEnd] = {}
     over: bool = False
 
@@ -36,6 +37,7 @@ class Batch(Mutable):
     plan: ev.BatchPlanned
     jobs: list[str] = []
     trial: int | None = None
+    planned_at: float = 0
     closed_at: float | None = None  # when its last attempt settled
 
 

@@ -84,13 +84,14 @@ class Driver(Loop[Run, ev.Event, fx.Effect]):
             # The journal must be no older than the answer, or a job that was just planned looks like a stray.
             run = self.journal.refresh()
         queue, problem = self.poll or Poll(None)
+        now = world.now()  # First, or a slow read could make a record look later than it is.
         if queue:
             observe.read_records(world, run, queue, self._records)
         holders = [lease.holder for lease in (run.leg and run.leg.lease, run.forge_lease) if lease]
         lens = review.next_lens(run)
         kind = (world.settings.reviewing if lens else world.settings.agent).kind
         return Seen(
-            now=world.now(),
+            now=now,
             me=world.me,
             powers=self.powers,
             entropy=int.from_bytes(os.urandom(16)),
@@ -101,6 +102,7 @@ class Driver(Loop[Run, ev.Event, fx.Effect]):
             dead=frozenset(filter(world.is_dead, holders)),
             outage=observe.read_outage(world, kind) if lens or agent.leg_is_due(run) else None,
             news=self.news,
+            tried=self._tried,
         )
 
     def _perform(self, effect: fx.Effect) -> None:

@@ -3,9 +3,11 @@
 import signal
 from collections.abc import Sequence
 
+from outerloop.common.errors import Refused, Unavailable
 from outerloop.common.processes import send
 from outerloop.core import effects as fx
 from outerloop.core import events as ev
+from outerloop.core.state import Run
 from outerloop.kernel import archive, baselines, jobs, publishing
 from outerloop.kernel.world import World
 from outerloop.store import runs
@@ -27,6 +29,8 @@ def perform(world: World, journal: runs.RunJournal, effect: fx.Effect) -> Sequen
             world.wake_here(run.id)
         case fx.Publish(trial):
             return publishing.publish(world, journal, trial)
+        case fx.FindPull(trial):
+            return [_find_pull(world, run, trial)]
         case fx.Post(key):
             return publishing.post(world, run, key)
         case fx.Rebase():
@@ -42,3 +46,11 @@ def perform(world: World, journal: runs.RunJournal, effect: fx.Effect) -> Sequen
         case fx.Pack():
             runs.pack(world.root, journal)
     return []
+
+
+def _find_pull(world: World, run: Run, trial: int) -> ev.Event:
+    try:
+        pull = world.forge(run.start.target).find(run.branch)
+    except (Refused, Unavailable) as error:
+        return ev.Withheld(trial=trial, reason=publishing.final(world, run, error))
+    return ev.Published(trial=trial, pull=pull, body="") if pull else ev.Withheld(trial=trial, reason="the run ended")

@@ -48,5 +48,5 @@ def decide(run: Run, seen: Seen) -> Iterator[Step]:
         for step in rule(run, seen):
             if not isinstance(step, fx.Effect):
                 yield step
-            elif step.power in seen.powers and not run.troubled(step.area, seen.now):
+            elif step.power in seen.powers and step not in seen.tried and not run.troubled(step.area, seen.now):
                 yield from leases.guarded(run, seen, step)

@@ -16,7 +16,8 @@ def running_launches(run: Run) -> list[Batch]:
 
 def has_results_coming(run: Run, given: int) -> bool:
     """Whether a launch is unfinished, or finished after the first `given` notes."""
-    return bool(running_launches(run)) or any(note.kind == "launch" for note in run.notes[given:])
+    unread = {note.ref for note in run.notes[given:] if note.kind == "launch"}
+    return any(batch.closed_at is None or batch.plan.key in unread for batch in run.launches)
 
 
 def leg_is_due(run: Run) -> bool:

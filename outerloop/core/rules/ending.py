@@ -14,8 +14,13 @@ def doom_jobs(run: Run, seen: Seen) -> Steps:
 
 
 def wrap_up(run: Run, seen: Seen) -> Steps:
-    if run.end and not run.wrapped and not run.leg and not any(job.plan.batch for job in run.open_jobs):
-        yield fx.WrapUp()
+    if not run.end or run.wrapped or run.leg or any(job.plan.batch for job in run.open_jobs):
+        return
+    trial = run.trial
+    passed = trial and trial.credited and len(trial.answers) == len(run.start.panel)
+    publishes = run.start.kind in ("research", "winner")
+    # Its PR may have been opened by a driver that died, or got no answer, before it could say so.
+    yield fx.FindPull(trial.number) if trial and passed and publishes and not run.pull else fx.WrapUp()
 
 
 def close(run: Run, seen: Seen) -> Steps:

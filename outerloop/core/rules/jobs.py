@@ -7,6 +7,9 @@ from outerloop.core.rules.steps import Steps, finished, statuses, troubled
 from outerloop.core.seen import Seen
 from outerloop.core.state import Run
 
+# A controller that restarts from saved state can forget a release. Any sooner, the answer may just be old.
+HELD_SECONDS = 600
+
 
 def first_attempt(batch: ev.BatchPlanned) -> list[ev.Event]:
     return [
@@ -24,7 +27,8 @@ def widest(run: Run, resources: Resources, tasks: int) -> int:
 def submit(run: Run, seen: Seen) -> Steps:
     for job in run.open_jobs:
         if job.id:
-            if not job.released and not job.doomed:
+            held = any(status.hindrance == "held" for status in (statuses(run, job, seen) or {}).values())
+            if not job.doomed and (not job.released or (held and seen.now - job.released_at > HELD_SECONDS)):
                 yield fx.Release(job.key)
         elif seen.queue:
             # sbatch can fail and yet submit, and a kernel can die before it records the id.
@@ -61,6 +65,6 @@ def report_trouble(run: Run, seen: Seen) -> Steps:
     if problem and run.open_jobs and not run.troubled("compute", seen.now):
         yield [troubled(run, "compute", problem, seen.now)]
     # A job that has yet to go in keeps its backoff: the queue may answer while sbatch refuses.
-    settled_in = all(job.released for job in run.open_jobs)
-    if seen.queue and not problem and "compute" in run.troubles and settled_in:
+    answers = seen.queue and not problem and all(job.released for job in run.open_jobs)
+    if "compute" in run.troubles and (answers or not run.open_jobs):
         yield [ev.Recovered(area="compute")]

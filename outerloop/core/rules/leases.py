@@ -3,15 +3,13 @@
 from outerloop.core import effects as fx
 from outerloop.core import events as ev
 from outerloop.core.records import Holder
-from outerloop.core.rules.steps import Steps, finished, troubled
+from outerloop.core.rules.steps import SKEW, Steps, finished, troubled
 from outerloop.core.seen import Seen
 from outerloop.core.state import Run
 
 FORGE_SECONDS = 1800
 # No effect is begun that could outlast the lease.
 FORGE_EFFECT_SECONDS = 900
-# How far two hosts' clocks may differ.
-SKEW = 300
 
 
 def take_over(run: Run, seen: Seen) -> Steps:

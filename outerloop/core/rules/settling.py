@@ -6,7 +6,7 @@ from outerloop.core import events as ev
 from outerloop.core.failures import classify
 from outerloop.core.fold import never_started
 from outerloop.core.records import ExitRecord, TaskEnd, TaskState
-from outerloop.core.rules.steps import Steps, finished, statuses
+from outerloop.core.rules.steps import SKEW, Steps, finished, statuses
 from outerloop.core.seen import Seen, Status
 from outerloop.core.state import Job, Run
 
@@ -25,32 +25,29 @@ def settle(run: Run, seen: Seen) -> Steps:
         if ends := [end for end in found.values() if end]:
             # The retry comes first, so that the batch is never seen to be complete in between.
             yield [*_retry(run, job, ends), ev.TasksSettled(key=job.key, ends=ends)]
-        elif overdue := [index for index in done if index not in job.overdue]:
-            yield [ev.TasksOverdue(key=job.key, indexes=overdue)]
+        elif overdue := [index for index in done if seen.me.host not in job.overdue.get(index, {})]:
+            yield [ev.TasksOverdue(key=job.key, indexes=overdue, host=seen.me.host)]
+
+
+def _waited(job: Job, index: int, seen: Seen) -> bool:
+    """Whether a file would have shown by now. A wait that another host began may be shorter than it looks."""
+    return any(
+        seen.now - since >= LATE_FILE_SECONDS + (0 if host == seen.me.host else SKEW)
+        for host, since in job.overdue.get(index, {}).items()
+    )
 
 
 def _end(run: Run, job: Job, index: int, status: Status | None, seen: Seen) -> TaskEnd | None:
     """How a task that is no longer in the queue ended, or None while that is unknown."""
     began, record = (job.key, index) in seen.records, seen.records.get((job.key, index))
-    waited = seen.now - job.overdue.get(index, seen.now) >= LATE_FILE_SECONDS
     if record:
         state = _state(record, status)
-        detail = (job.doomed if state == "cancelled" else None) or record.error
-        if status:
-            return TaskEnd(
-                index=index,
-                state=state,
-                elapsed=status.elapsed,
-                source="scheduler",
-                detail=detail,
-                record=record,
-            )
         return TaskEnd(
             index=index,
             state=state,
-            elapsed=record.elapsed,
-            source="exit-record",
-            detail=detail,
+            elapsed=(status or record).elapsed,
+            source="scheduler" if status else "exit-record",
+            detail=(job.doomed if state == "cancelled" else None) or record.error,
             record=record,
         )
     if status and status.state == "cancelled" and not status.elapsed and not began:
@@ -63,7 +60,7 @@ def _end(run: Run, job: Job, index: int, status: Status | None, seen: Seen) -> T
             source="scheduler",
             detail=job.doomed or "",
         )
-    if not waited:
+    if not _waited(job, index, seen):
         return None
     if status:
         detail = f"the scheduler says {status.state}, but no exit record appeared"

@@ -13,6 +13,8 @@ Steps = Iterator[Step]
 
 FIRST_BACKOFF = 5
 LONGEST_BACKOFF = 1800
+# How far two hosts' clocks may differ.
+SKEW = 300
 
 
 def backoff(before: Trouble | None, reason: str, now: float, retry_at: float | None = None) -> Trouble:

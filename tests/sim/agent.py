@@ -1,0 +1,124 @@
+"""An agent that talks to the real desk. It stands in for the sandbox, the socket and the agent's process."""
+
+import base64
+import json
+from dataclasses import dataclass, field
+
+from outerloop.core import budget
+from outerloop.core import events as ev
+from outerloop.core.records import Usage
+from outerloop.kernel.session import WIND_DOWN_SECONDS
+from outerloop.repo.mirror import FILE, Blob
+
+
+@dataclass
+class Researcher:
+    """What one run's agent keeps between legs."""
+
+    launches: int
+    submits: int
+    merged: set  # the commits behind its workspace
+    files: dict
+    idle_legs: int = 0  # those that it wasted by its own choice
+    read: set = field(default_factory=set)
+
+    def edits(self, hub, base):
+        return {path: Blob(FILE, data) for path, data in self.files.items() if hub.read(base, path) != data}
+
+
+class Cut(Exception):
+    """The leg ends before the agent has finished."""
+
+
+class Sitting:
+    def __init__(self, history, desk):
+        self.history, self.desk, self.world = history, desk, desk.world
+        self.engine, self.random, self.hub = history.engine, history.engine.random, history.hub
+        minutes = self.run.start.contract.budgets.session_minutes
+        self.limit = min(self.world.now() + 60 * minutes, desk.lease.deadline - WIND_DOWN_SECONDS)
+        self.me = history.researcher(self.run)
+
+    @property
+    def run(self):
+        return self.desk.journal.state
+
+    def sit(self):
+        with self.history.checks.agent_at_work(self.desk):
+            try:
+                self._think()
+                how = self._review() if self.desk.lease.lens else self._research()
+            except Cut as cut:
+                how = cut.args[0]
+        return ev.LegEnded(how=how or "exited", usage=Usage(usd=0 if how == "outage" else 1))
+
+    def _think(self, seconds=20):
+        self.world.sleep(self.random.uniform(0, seconds))
+        if self.world.stopping:
+            raise Cut("lost")
+        self.desk.keep_up()
+        if self.world.now() >= self.limit or not self.desk.holds(self.run):
+            raise Cut("limit")
+        if self.engine.down("model"):
+            raise Cut("outage")
+
+    def _ask(self, action, **fields):
+        """Whether the kernel agreed. The agent asks again where the kernel could not tell."""
+        while (answer := self.desk.answer(json.dumps({"action": action, **fields}).encode()))[0] == 1:
+            self._think(120)
+        self.engine.say("agent:", action, answer)
+        return answer[0] == 0
+
+    def _review(self):
+        blocks = self.history.moody and self.random.random() < 0.2
+        self._ask("answer", findings=[{"severity": "blocking", "text": "It leaks."}] if blocks else [])
+
+    def _research(self):
+        run, me, mood = self.run, self.me, self.random.random() if self.history.moody else 1
+        for note in run.notes[run.notes_read : self.desk.lease.notes]:
+            me.read.add(note.ref)
+            if note.kind == "comment":
+                self._ask("reply", text=f"About {note.ref}: because.", to=note.ref)
+        if mood < 0.08:
+            me.idle_legs += 1
+            return "failed" if mood < 0.04 else None
+        while mood < 0.1:
+            self._think(400)
+        if self.run.trial:
+            return None
+        if run.pull:
+            if run.required or run.conflict or mood < 0.4:
+                self._submit()
+        elif not self._experiment(mood) and not (len(self.run.trials) < me.submits and self._submit()):
+            self._ask("stop", report_data=_encoded("Nothing helped."))
+        return None
+
+    def _experiment(self, mood):
+        """Whether it is now asleep on its launches."""
+        while len(self.run.launches) < self.me.launches:
+            name, tasks = f"try{len(self.run.launches)}", self.random.randint(1, 4)
+            fields = {"array": tasks, "minutes": self.random.choice([1, 5, 20]), "ancestors": sorted(self.me.merged)}
+            if not self._ask("launch", name=name, command=["train"], **fields):
+                break
+            self._think()
+            if mood < 0.2:
+                self._ask("kill", launch=name)
+            if self.random.random() < 0.6:
+                break
+        return not 0.2 < mood < 0.3 and self._ask("sleep")
+
+    def _submit(self):
+        run, me = self.run, self.me
+        for commit in (run.bases[-1], *run.required):
+            if commit not in me.merged:
+                me.merged |= self.hub.ancestors(commit)
+                me.files = me.files | self.hub.files(commit)
+        me.files |= {path: data for path, data in self.hub.files(run.bases[-1]).items() if path != "model"}
+        gain = -0.5 if self.history.moody and self.random.random() < 0.25 else self.random.uniform(1, 2)
+        me.files["model"] = b"%r" % (float(me.files["model"]) + gain)
+        self._think()
+        report = _encoded(f"Train longer, with {budget.submits_left(run)} submits left")
+        return self._ask("submit", report_data=report, ancestors=sorted(me.merged))
+
+
+def _encoded(text):
+    return base64.b64encode(text.encode()).decode()

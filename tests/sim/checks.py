@@ -1,0 +1,186 @@
+"""The promises. Each is checked against what really happened, at the moment when it could be broken."""
+
+from contextlib import contextmanager
+
+from outerloop.core import budget
+from outerloop.core import events as ev
+from outerloop.core.campaign.journal import Campaign, Node
+from outerloop.core.rules import review
+from outerloop.core.rules.settling import ATTEMPTS, LATE_FILE_SECONDS
+from outerloop.core.state import Run
+from outerloop.store.paths import listing
+from tests.sim.engine import insist
+
+IN_A_LEG = (ev.Slept, ev.Stopped, ev.ConversationBegan)
+UNTRACED = {"template", "contract", "benchmarks", "body", "commands", "params", "bot", "lane", "resources", "sealed"}
+
+
+class Checks:
+    def __init__(self, history):
+        self.history, self.engine = history, history.engine
+        self.attempts = {}  # by run, batch and index: the tasks that really began
+        self.desks = []
+        self.credited = {}  # by branch: the commits that the gate has credited
+        self.cancelled = set()
+
+    def recorded(self, state, events):
+        for event in events:
+            if self.engine.trace:
+                fields = event.model_dump(exclude=UNTRACED, exclude_defaults=True)
+                self.engine.say(getattr(state, "id", ""), event.type, str(fields)[:300])
+            self.engine.happened[event.type] += 1
+        if isinstance(state, Run):
+            for event in events:
+                self._event(state, event)
+        elif isinstance(state, Campaign):
+            self._campaign(state, events)
+
+    def _event(self, run, event):
+        launch = isinstance(event, ev.BatchPlanned) and event.kind == "launch"
+        submit = isinstance(event, ev.Submitted) and event.purpose == "submit" and run.legs
+        if launch or submit or isinstance(event, IN_A_LEG):
+            insist(run.leg.lease.holder == self.engine.current.holder, "only the lease's holder speaks for the agent")
+        match event:
+            case ev.JobPlanned(batch=str(key)):
+                self._budget(run, run.batches[key], event)
+            case ev.TasksSettled():
+                for end in event.ends:
+                    self._charge(run, self.history.scheduler.jobs[run.jobs[event.key].id], end)
+                self._balance(run)
+            case ev.Judged() if event.verdict.credited:
+                self._credit(run, run.trials[-1].plan)
+            case ev.Ended():
+                self.engine.happened[f"{run.start.kind} {event.outcome}"] += 1
+                insist(self._has_cause(run), f"trouble never ends a run, but {run.id} ended: {event.reason}")
+
+    def _balance(self, run):
+        spent = budget.spend(run)
+        insist(spent.reserved + spent.overrun == spent.used + spent.refunded + spent.outstanding, "the budget balances")
+        return spent
+
+    def _budget(self, run, batch, job):
+        spent, launches = self._balance(run), budget.spend(run, run.launches)
+        if not batch.plan.resources.gpus:
+            return
+        if batch.plan.kind == "launch":
+            left = budget.limit(run) - launches.used - launches.outstanding
+            insist(left >= budget.share(run), "launches never spend the gate's share")
+        committed = spent.used + spent.outstanding - spent.overrun
+        insist(committed <= budget.limit(run), f"a run reserves no more than its budget, but {job.key} does")
+
+    def _charge(self, run, job, end):
+        task = job.tasks[end.index]
+        insist(not task.live, f"only a task that has ended is settled, but not {job.key}/{end.index}")
+        self.engine.happened[f"settled from {end.source}"] += 1
+        if end.source == "charged-in-full":
+            unknown = self.history.scheduler.accounting != "prompt" and not self._was_prompt(task)
+            insist(task.began and unknown, f"{job.key}/{end.index} is charged in full, though its time could be known")
+        else:
+            truth = f"{job.key}/{end.index} ran {task.elapsed} s, and is charged {end.elapsed} ({end.source})"
+            insist(end.elapsed == task.elapsed, f"GPU-seconds are what really ran, but {truth}")
+        if task.state == "completed" and self._was_prompt(task):
+            insist(end.state == "completed", f"no result is lost, but {job.key}/{end.index} is {end.state}")
+
+    def _was_prompt(self, task):
+        return task.recorded is not None and task.recorded - task.ended < LATE_FILE_SECONDS
+
+    def task_began(self, job, task):
+        earlier = self.attempts.setdefault((job.run, job.key.rpartition("-")[0], task.index), [])
+        cause = not any(it.live or (it.state == "completed" and self._was_prompt(it)) for it in earlier)
+        insist(cause and len(earlier) < ATTEMPTS, f"no task runs twice without cause, but {job.key}/{task.index} does")
+        earlier.append(task)
+
+    def _credit(self, run, plan):
+        base, candidate = (float(self.history.hub.read(it, "model")) for it in (plan.sealed.base, plan.sealed.commit))
+        insist(plan.test != "gain" or candidate > base, "only a real gain is credited")
+        self.credited.setdefault(run.branch, set()).add(plan.sealed.commit)
+
+    def opened(self, branch):
+        insist(self.history.hub.branches[branch] in self.credited.get(branch, ()), "no PR without a credited trial")
+
+    def merging(self, branch, head):
+        insist(head in self.credited[branch], "nothing is merged unmeasured")
+        self.engine.note("merge by the kernel")
+
+    def _has_cause(self, run):
+        request, agent = self.history.hub.request(run.branch), self.history.researchers.get(run.id)
+        wasted = bool(agent and agent.idle_legs)
+        match run.end.outcome:
+            case "merged" | "rejected":
+                return request.state == {"merged": "merged", "rejected": "closed"}[run.end.outcome]
+            case "cancelled":
+                return run.id in self.cancelled or run.start.campaign
+            case "scored":
+                return run.trials[-1].judged
+            case "no-improvement":
+                return run.stop or wasted or (run.start.kind == "winner" and run.trials[-1].judged)
+            case "budget-exhausted":
+                return wasted or not budget.usd_left(run) or not budget.sleeps_left(run)
+        # A measurement has no agent to tell that its pairs were lost, time after time.
+        return wasted or (run.start.kind == "measure" and run.trials[-1].void)
+
+    @contextmanager
+    def agent_at_work(self, desk):
+        """A process that was given up for lost may linger, but it must have been given up for good reason."""
+        mine = desk, self.engine.current
+        for other, process in self.desks:
+            if other.journal.state.id == desk.journal.state.id and process.alive:
+                stale, holder = min(mine, (other, process), key=lambda it: it[0].lease.epoch)
+                overstayed = not holder.holder.job and stale.world.now() > stale.lease.deadline
+                insist(overstayed or self.history.disowned(holder), "at most one agent is at work on a run")
+                self.engine.note("stale lease holder")
+        self.desks.append(mine)
+        try:
+            yield
+        finally:
+            self.desks = [it for it in self.desks if it is not mine]
+
+    def _campaign(self, campaign, events):
+        insist(campaign.round <= campaign.limits.rounds, "a campaign draws no more rounds than it was given")
+        for node in (event for event in events if isinstance(event, Node) and event.score is not None):
+            truth = float(self.history.hub.read(node.commit, "model"))
+            insist(abs(node.score - truth) < 0.1, "a node's score is that of its commit")
+        for draw in campaign.draws:
+            insist(all(campaign.nodes[id].score is not None for id in draw.parents), "a parent has a score")
+
+    def unrest(self):
+        """What is still going on, if anything. An open PR that waits for people is at rest."""
+        history = self.history
+        if process := next(iter(self.engine.processes.values()), None):
+            return f"{process.name} is running"
+        if job := next((job for job in history.scheduler.jobs.values() if job.live), None):
+            return f"job {job.id}, {job.spec.name}, is in the queue"
+        for campaign in map(history.campaign, listing(history.root.campaigns)):
+            if not campaign.conclusion:
+                return f"campaign {campaign.id} has not concluded"
+        for run in map(history.run, listing(history.root.live)):
+            request = history.hub.request(run.branch)
+            owed = run.open_jobs or run.troubles or run.forge_lease or review.edition(run) != run.archived
+            if owed or not review.at_rest(run) or review.will_remeasure(run) or request.state != "open":
+                return f"run {run.id} is {run.phase}, with the turn {run.turn} and the troubles {run.troubles}"
+            if (run.pull.head, run.bases[-1]) != (history.hub.branches[run.branch], history.hub.branches["main"]):
+                return f"run {run.id} has not caught up with the forge"
+            if budget.usd_left(run) and {it.id for it in request.comments} - history.researcher(run).read:
+                return f"run {run.id} has not read a comment"
+        return None
+
+    def at_the_end(self):
+        history = self.history
+        runs = [history.run(id) for id in listing(history.root.runs)]
+        for run in filter(None, runs):
+            insist(run.closed and not budget.spend(run).outstanding, f"nothing is outstanding, but in {run.id}")
+            insist(history.root.run(run.id).report.exists(), f"{run.id} has left no report")
+            insist(all(history.hub.posts[key] for key in run.posted), f"a post of {run.id} was lost")
+            request = history.hub.request(run.branch)
+            insist(not request or (run.pull and run.pull.number == request.number), f"{run.id} does not know its PR")
+            for job in (job for job in history.scheduler.jobs.values() if job.run == run.id and job.spec.indexes):
+                ran = {task.index for task in job.tasks.values() if task.began}
+                own = run.jobs[job.key]
+                insist(not ran or (own.id == job.id and ran <= set(own.ends)), f"job {job.id} ran, and is not charged")
+        for campaign in map(history.campaign, listing(history.root.campaigns)):
+            own = {run.id: run for run in runs if run and run.start.campaign == campaign.id}
+            insist(sum(bool(run.pull) for run in own.values()) <= len(campaign.winners), "only a winner has a PR")
+            for id, node in campaign.nodes.items():
+                used = budget.spend(own[id]).used if id in own else 0
+                slack = budget.spend(own[id]).overrun if id in own else 0
+                insist(node.gpu_seconds + slack >= used, f"a campaign counts what its lanes used, but not {id}")

@@ -1,0 +1,215 @@
+"""A scheduler that behaves as Slurm does, and keeps the truth about what it ran."""
+
+import json
+from dataclasses import dataclass, field
+
+from outerloop.common.errors import Refused, Unavailable
+from outerloop.compute.plan import Plan
+from outerloop.compute.protocol import JobSpec
+from outerloop.core.records import Execution, ExitRecord
+from outerloop.core.seen import Queue, Status
+
+REMEMBERED_SECONDS = 300  # MinJobAge
+KILL_WAIT = 30
+
+
+@dataclass(eq=False)
+class Task:
+    index: int
+    state: str = "pending"
+    began: float | None = None
+    ended: float | None = None
+    accounted: float = 0  # when sacct first has its end
+    recorded: float | None = None  # when its exit record can first be seen
+
+    @property
+    def live(self):
+        return self.ended is None
+
+    @property
+    def elapsed(self):
+        return 0 if self.began is None else round(self.ended - self.began)
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    spec: JobSpec
+    tasks: dict[int, Task]
+    held: bool = True
+    impossible: bool = False
+    process: object = None
+    followers: list = field(default_factory=list)
+
+    @property
+    def run(self):
+        return self.spec.name.split("-")[1]
+
+    @property
+    def key(self):
+        return self.spec.name.split("-", 2)[2]
+
+    @property
+    def live(self):
+        return any(task.live for task in self.tasks.values())
+
+    @property
+    def limit(self):
+        return self.spec.resources.seconds + self.spec.spare_seconds
+
+
+class Scheduler:
+    poll_seconds = 45.0
+
+    def __init__(self, history, accounting, wakes):
+        self.history, self.engine, self.random = history, history.engine, history.engine.random
+        self.accounting = accounting  # prompt, lagging or none
+        self.wakes = wakes  # work, are refused, or die
+        self.jobs = {}
+
+    def _call(self, change):
+        return self.engine.call("scheduler", change)
+
+    def submit(self, spec):
+        if self.engine.fault("sbatch that fails, and submits later"):
+            self.engine.after(self.random.uniform(0, 120), self._enqueue, spec)
+            raise Unavailable("sbatch gave no answer")
+        return self._call(lambda: self._accept(spec))
+
+    def release(self, id):
+        self._call(lambda: self._release(self.jobs[id]))
+
+    def cancel(self, id):
+        self._call(lambda: self.stop(self.jobs[id]))
+
+    def poll(self, asked):
+        return self._call(lambda: self._queue(asked))
+
+    def _accept(self, spec):
+        if ("-wake" in spec.name and self.wakes == "are refused") or self.engine.fault("submit limit"):
+            raise Refused("Slurm refused the job: QOSMaxSubmitJobPerUserLimit")
+        return self._enqueue(spec)
+
+    def _enqueue(self, spec):
+        job = Job(str(len(self.jobs) + 1), spec, {index: Task(index) for index in spec.indexes or [0]})
+        job.impossible = self.engine.fault("job that can never start")
+        self.jobs[job.id] = job
+        for id in spec.after:
+            self.jobs[id].followers.append(job)
+        self.engine.say("sbatch", job.id, spec.name, *spec.after)
+        return job.id
+
+    def _release(self, job):
+        job.held = job.held and self.engine.fault("forgotten release")
+        self._consider(job)
+
+    def _consider(self, job):
+        self.engine.after(self.random.choice([0.01, 1, 5, 120]) * self.random.random(), self._schedule, job)
+
+    def _hindrance(self, job):
+        waits = any(self.jobs[id].live for id in job.spec.after)
+        return "held" if job.held else "impossible" if job.impossible else "dependency" if waits else None
+
+    def _schedule(self, job):
+        free = job.spec.concurrency - sum(task.state == "running" for task in job.tasks.values())
+        waiting = [task for task in job.tasks.values() if task.state == "pending"]
+        for task in [] if self._hindrance(job) else waiting[:free]:
+            task.state, task.began = "running", self.engine.now
+            (self._start_task if job.spec.indexes else self._start_wake)(job, task)
+
+    def _start_wake(self, job, task):
+        if ("-wake" in job.spec.name and self.wakes == "die") or self.engine.fault("lost wake"):
+            return self._end(job, task, "failed")
+        job.process = self.history.wake(job.run, job.key, lambda: self._end(job, task, "completed"))
+        self.engine.after(job.limit, self.stop, job, "timeout")
+        if self.engine.fault("preempted leg"):
+            self.engine.after(self.random.uniform(0, 100), self.stop, job, "preempted")
+
+    def _start_task(self, job, task):
+        self.history.checks.task_began(job, task)
+        self.engine.after(self._lag(), self._write, job, f"{task.index}.log", "")
+        plan, seconds = Plan.load(job.spec.logs), self.random.uniform(0.05, 0.9) * job.spec.resources.seconds
+        if self.engine.fault("preemption"):
+            self.engine.after(seconds, self._end, job, task, "preempted")
+        elif self.engine.fault("lost node"):
+            self.engine.after(seconds, self._end, job, task, "lost")
+        elif self.engine.fault("overrun"):
+            self.engine.after(job.limit + KILL_WAIT, self._end, job, task, "timeout")
+        else:
+            sides = {side: self._execute(plan.commits[side]) for side in plan.tasks[task.index].sides}
+            self.engine.after(seconds, self._end, job, task, "completed", sides)
+
+    def _execute(self, commit):
+        quality = json.loads(self.history.hub.files(commit)["model"])
+        return Execution(exit_code=0, metrics={"score": quality + self.random.uniform(-0.01, 0.01)})
+
+    def _lag(self):
+        return self.random.uniform(1, 60) if self.engine.fault("late file") else 0
+
+    def _write(self, job, name, text):
+        if job.spec.logs.exists():
+            (job.spec.logs / name).write_text(text)
+
+    def _end(self, job, task, state, sides=None):
+        if not task.live:
+            return
+        task.state, task.ended = state, self.engine.now
+        task.accounted = task.ended + (self.random.uniform(0, 900) if self.accounting == "lagging" else 0)
+        self.engine.say("ended", job.id, job.key, task.index, state)
+        signalled = state in ("preempted", "cancelled") and task.began and self.random.random() < 0.5
+        if job.spec.indexes and (sides or signalled) and not self.engine.down("disk"):
+            record = ExitRecord(elapsed=task.elapsed, sides=sides or {}, error="" if sides else "it was stopped")
+            lag = 600 if self.engine.fault("very late exit record") else self._lag()
+            task.recorded = task.ended + lag
+            self.engine.after(lag, self._write, job, f"{task.index}.json", record.model_dump_json())
+        for waiting in [job] if job.live else job.followers:
+            self._consider(waiting)
+
+    def stop(self, job, state="cancelled"):
+        """A process gets SIGTERM, then SIGKILL, and its job is live until it has gone."""
+        if job.process and job.live:
+            if job.process.world:
+                job.process.world.stopping = True
+            job.process.on_exit = lambda: self._end(job, job.tasks[0], state)
+            self.engine.after(KILL_WAIT if job.process.world else 0, self.engine.kill, job.process)
+        else:
+            for task in job.tasks.values():
+                self._end(job, task, state)
+
+    def cancel_pending(self):
+        for job in self.jobs.values():
+            if all(task.state == "pending" for task in job.tasks.values()):
+                self.stop(job)
+
+    def cut_off_a_node(self):
+        """The scheduler gives a leg's node up for lost, while the process on it is only stuck."""
+        for job in self.jobs.values():
+            if job.process and job.live and job.process.thaws_at > self.engine.now:
+                self.engine.note("disowned process", job.process.name)
+                self._end(job, job.tasks[0], "lost")
+
+    def _queue(self, asked):
+        queue, now = Queue(asked=frozenset(asked)), self.engine.now
+        for job in self.jobs.values():
+            if tasks := [task for task in job.tasks.values() if task.live or now < task.ended + REMEMBERED_SECONDS]:
+                queue.add(job.spec.name, job.id, self._rows(job, tasks))
+        forgotten = [ref for ref, indexes in asked.items() if not queue.tasks(ref).keys() >= set(indexes)]
+        if forgotten and self.engine.down("accounting"):
+            queue.accounting_problem = "sacct: Connection refused"
+        elif self.accounting != "none":
+            for job in (self.jobs[ref.id] for ref in forgotten):
+                tasks = [task for task in job.tasks.values() if not task.live and now >= task.accounted]
+                queue.add(job.spec.name, job.id, self._rows(job, tasks))
+        return queue
+
+    def _rows(self, job, tasks):
+        rows = {}
+        for task in tasks:
+            if task.state == "pending":
+                rows[task.index] = Status("pending", reason="Priority", hindrance=self._hindrance(job))
+            elif task.live:
+                rows[task.index] = Status("running", int(self.engine.now - task.began), ends_at=task.began + job.limit)
+            # A task that is cancelled out of a waiting range leaves no row.
+            elif task.began or not any(other.began for other in job.tasks.values()):
+                rows[task.index] = Status(task.state, task.elapsed)
+        return rows

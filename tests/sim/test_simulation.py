@@ -1,0 +1,107 @@
+"""Seeded histories of the real kernel in a simulated world. `checks.py` has the promises."""
+
+import os
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from outerloop.core import budget
+from outerloop.core.rules import leases, settling
+from outerloop.kernel import driver
+from tests.sim.engine import Violation
+from tests.sim.history import FAULTS, OUTAGES, History
+
+SOAK, SOAK_SHARE = 100_000, 500
+
+
+@pytest.fixture(scope="module")
+def folder():
+    """A history makes thousands of small writes, so it runs in memory where it can."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as name:
+        yield Path(name, "root")
+
+
+def play(folder, seeds, stormy=True):
+    happened = Counter()
+    for seed in seeds:
+        try:
+            happened += History(seed, folder, stormy).play()
+        except (Violation, Exception) as error:
+            replay = f"python -m tests.sim {seed}{'' if stormy else ' --calm'}"
+            raise AssertionError(f"history {seed}: {error!r}\nReplay it, with a trace: {replay}") from error
+    return happened
+
+
+def test_every_promise_holds_through_every_kind_of_fault(folder):
+    happened = play(folder, range(250))
+    expected = {
+        *FAULTS,
+        *(f"{what} outage" for what in OUTAGES),
+        *("failed write", "disowned process", "stale lease holder"),
+        *("comment", "message", "push", "moved base", "merge", "close", "cancel", "campaign steered"),
+        *(f"settled from {it}" for it in ("scheduler", "exit-record", "never-started", "charged-in-full")),
+        *("merge by the kernel", "conflicted", "withheld", "voided", "posted", "lane scored", "winner-chosen"),
+    }
+    assert not expected - set(happened), "the histories no longer reach these"
+
+
+def test_wake_jobs_alone_take_runs_and_campaigns_to_their_pr(folder):
+    happened = play(folder, range(40), stormy=False)
+    assert happened["published"] >= 40
+    assert happened["winner-chosen"] and not happened["troubled"]
+
+
+def test_a_seed_gives_the_same_history_every_time(folder):
+    def trace(seed):
+        lines = []
+        History(seed, folder, trace=lambda *words: lines.append(words)).play()
+        return lines
+
+    assert trace(7) == trace(7) != trace(8)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("first", range(0, SOAK, SOAK_SHARE))
+def test_a_hundred_thousand_histories(folder, first):
+    play(folder, range(first, first + SOAK_SHARE))
+    play(folder, range(first, first + SOAK_SHARE // 10), stormy=False)
+
+
+def take_a_silent_scheduler_for_an_empty_one(monkeypatch):
+    poll = driver.observe.poll
+
+    def hopeful(world, kind, runs):
+        runs = list(runs)
+        asked = {driver.JobRef(run.id, job.key, job.id) for run in runs for job in run.open_jobs if job.id}
+        return driver.Poll(poll(world, kind, runs).queue or driver.Queue(asked=frozenset(asked)))
+
+    monkeypatch.setattr(driver.observe, "poll", hopeful)
+
+
+def take_a_lease_from_any_holder_on_another_host(monkeypatch):
+    monkeypatch.setattr(leases, "_dead", lambda run, holder, seen: holder.host != seen.me.host)
+
+
+def let_launches_spend_the_whole_budget(monkeypatch):
+    monkeypatch.setattr(budget, "launch_room", budget.remaining)
+
+
+def give_up_on_a_late_exit_record_at_once(monkeypatch):
+    monkeypatch.setattr(settling, "_waited", lambda *_: True)
+
+
+@pytest.mark.parametrize(
+    ("plant", "promise"),
+    [
+        (take_a_silent_scheduler_for_an_empty_one, "only a task that has ended|no result is lost|at most one agent"),
+        (take_a_lease_from_any_holder_on_another_host, "at most one agent is at work"),
+        (let_launches_spend_the_whole_budget, "launches never spend the gate's share"),
+        (give_up_on_a_late_exit_record_at_once, "no result is lost"),
+    ],
+)
+def test_a_planted_bug_is_caught_and_its_seed_named(folder, monkeypatch, plant, promise):
+    plant(monkeypatch)
+    with pytest.raises(AssertionError, match=rf"history (\d+): .*({promise}).*\n.*python -m tests.sim \1"):
+        play(folder, range(250))
