@@ -28,8 +28,10 @@ IN_FULL = 50
 @with_world
 def report(world: World, out: Path | None, full: int) -> None:
     """Write one HTML page on every run and campaign, which needs no network, and print its path."""
-    gc.disable()  # Nothing that is read is garbage before the exit, and looking takes a fifth of the time.
+    # The folds are millions of objects that live until the exit, so looking for garbage among them is time lost.
+    gc.disable()
     print(write_report(world, out, full))
+    gc.freeze()
 
 
 def write_report(world: World, out: Path | None, full: int = IN_FULL) -> Path:

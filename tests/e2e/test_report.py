@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import select
 import subprocess
 import threading
@@ -161,23 +162,24 @@ def test_the_page_loads_alone_and_without_complaint_and_may_fetch_nothing(scene)
     assert not asked and "Content Security Policy" in json.dumps(browser.heard("Log.entryAdded"))
 
 
-@pytest.mark.parametrize("system", ["light", "dark"])
-def test_the_theme_follows_the_system_until_it_is_toggled(scene, system):
+@pytest.mark.parametrize(("system", "other"), [("light", "dark"), ("dark", "light")])
+def test_the_theme_follows_the_system_until_it_is_toggled(scene, system, other):
     browser, page, _ = scene
 
     def theme():
-        paper, ink = (
-            browser.ask(f"Number(getComputedStyle(document.body).{part}.match(/\\d+/)[0])")
-            for part in ("backgroundColor", "color")
+        colours = (
+            "getComputedStyle(document.documentElement).backgroundColor",
+            "getComputedStyle(document.body).color",
         )
+        paper, ink = (int(re.search(r"\d+", browser.ask(it))[0]) for it in colours)
         assert abs(paper - ink) > 150
         return "light" if paper > ink else "dark"
 
     browser.open(page, system)
     before = browser.screenshot()
     assert theme() == system
-    browser.ask("document.querySelector('header label').click()")
-    assert theme() != system and browser.screenshot() != before
+    browser.ask(f"document.getElementById('theme-{other}').parentElement.click()")
+    assert theme() == other and browser.screenshot() != before
 
 
 def test_on_a_phone_a_point_of_the_chart_opens_its_run_and_nothing_sticks_out(scene):

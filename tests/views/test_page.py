@@ -127,10 +127,10 @@ def test_the_interval_lies_around_the_candidate_in_either_direction(shelf, direc
 def test_a_diverged_tree_and_a_new_definition_are_marked_in_the_history(shelf):
     shelf.judged("r1")
     shelf.judged("r2", base=0.5, candidate=0.45)
-    run = shelf.judged("r3", base=0.5, candidate=1e9, benchmark={"command": "python other.py"})
+    assert "first base 1.0000 → best credited 0.5000" in read(shelf.page(), "benchmarks")
+    shelf.judged("r3", base=0.5, candidate=1e9, benchmark={"command": "python other.py"})
     said = read(shelf.page(), "benchmarks")
-    assert "drawn on its edge: 1 tree" in said and "definition changed" in said and "best credited 0.5000" in said
-    assert history.histories([run])[0].best is None
+    assert "drawn on its edge: 1 tree" in said and "definition changed" in said and "best credited" not in said
 
 
 def test_lanes_lie_under_their_campaign_and_measurements_apart(shelf):
@@ -247,3 +247,11 @@ def test_older_runs_are_brief_and_live_ones_come_first(shelf):
     page = shelf.page(full=2)
     assert ['class="sweep"' in part for part in page.split('id="run-')[1:]] == [True, False, True]
     assert "1 older run." in page and page.count("Ledger") == 3
+
+
+def test_a_key_that_a_diff_holds_is_masked(tmp_path):
+    (tmp_path / "key").write_text("a-made-up-key-0123")
+    (tmp_path / "config.yaml").write_text(json.dumps({"github": {"token_file": str(tmp_path / "key")}}))
+    shelf = Shelf(tmp_path)
+    shelf.judged("r1", sealed=shelf.seal({"model.py": b"KEY = a-made-up-key-0123\n"}))
+    assert "+KEY = [redacted]" in shelf.page()

@@ -20,6 +20,7 @@ class Point(NamedTuple):
     candidate: float
     interval: tuple[float, ...]  # the gain's, laid off from the base; empty where the verdict has none
     summary: str
+    definition: str
 
 
 @dataclass
@@ -32,9 +33,15 @@ class History:
     off_scale: int
 
     @property
+    def comparable(self) -> list[Point]:
+        """The points that were measured as the benchmark is now."""
+        definition = self.benchmark.definition
+        return [point for point in self.points if point.definition == definition]
+
+    @property
     def best(self) -> Point | None:
         sign = 1 if self.benchmark.direction == "max" else -1
-        credited = (point for point in self.points if point.kind != "uncredited")
+        credited = (point for point in self.comparable if point.kind != "uncredited")
         return max(credited, key=lambda point: sign * point.candidate, default=None)
 
 
@@ -59,7 +66,7 @@ def _history(runs: list[Run]) -> History:
     for before, point in pairwise(points):
         left, right, level = x.place(before.at), x.place(point.at), y.place(before.base)
         chart.lines += [Line(left, level, right, y.place(point.base), "base")]
-        if before.run.benchmark.definition != point.run.benchmark.definition:
+        if before.definition != point.definition:
             chart.lines[-1] = Line((left + right) / 2, 0, (left + right) / 2, 100, "changed")
     for point in sorted(points, key=lambda point: point.kind != "uncredited"):
         at, tip = x.place(point.at), f"{point.run.id}, {words.when(point.at)}: {point.summary}"
@@ -86,16 +93,16 @@ def _points(run: Run) -> list[Point]:
         merged = run.end and run.end.outcome == "merged" and trial is run.claim
         kind = "uncredited" if not verdict.credited else "merged" if merged else "credited"
         interval = tuple(verdict.base + sign * bound for bound in verdict.interval or ())
-        points.append(
-            Point(original.at, run, kind, verdict.base, verdict.candidate, interval, status.summary(run, verdict))
-        )
+        said, definition = status.summary(run, verdict), run.benchmark.definition
+        points.append(Point(original.at, run, kind, verdict.base, verdict.candidate, interval, said, definition))
     return points
 
 
 def _in_scale(points: list[Point]) -> list[float]:
     """One tree that diverged, or one wide interval, must not flatten the rest."""
-    core = [it.base for it in points] + [it.candidate for it in points if it.kind != "uncredited"]
+    credited = [it for it in points if it.kind != "uncredited"]
+    core = [it.base for it in points] + [it.candidate for it in credited]
     low, high = min(core), max(core)
     reach = max(high - low, 3 * median(abs(it.candidate - it.base) for it in points))
-    others = (value for it in points for value in (it.candidate, *it.interval))
+    others = [it.candidate for it in points] + [end for it in credited or points for end in it.interval]
     return core + [value for value in others if low - reach <= value <= high + reach]

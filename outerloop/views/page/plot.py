@@ -10,7 +10,7 @@ from typing import NamedTuple
 from outerloop.views import text
 
 DAY = 86400
-_TIME_STEPS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, *(DAY * n for n in (1, 2, 7, 14, 28, 91, 182, 364)))
+_TIME_STEPS = (60, 120, 300, 900, 3600, 3 * 3600, 6 * 3600, *(DAY * n for n in (1, 2, 7, 14, 28, 91, 182, 364)))
 _MARGIN = 0.06
 _HUGE = 1e300  # A diverged run may print the largest float, and the span of an axis must stay finite.
 
@@ -101,7 +101,8 @@ def numeric(values: Sequence[float], log: bool, upward: bool = False) -> Axis:
     if decades < 0.8:
         return linear(values, upward)
     powers = range(math.floor(axis.low), min(300, math.ceil(axis.high)) + 1, math.ceil(decades / 5))
-    ticks = [n * 10.0**power for power in powers if power > -300 for n in ((1, 3) if decades < 2.5 else (1,))]
+    within = (1, 2, 5) if decades < 1.5 else (1, 3) if decades < 2.2 else (1,)
+    ticks = [n * 10.0**power for power in powers if power > -300 for n in within]
     return axis.marked([it for it in ticks if axis.low <= math.log10(it) <= axis.high], "{:g}".format)
 
 
