@@ -25,6 +25,7 @@ from outerloop.common.secrets import Secrets
 from outerloop.compute import artifacts
 from outerloop.compute.output import METRIC_WINDOW, Log, Window, follow
 from outerloop.compute.plan import Plan
+from outerloop.compute.seed_cache.taking import take
 from outerloop.repo.git import unpack
 from outerloop.sandbox import process
 from outerloop.sandbox.box import Box
@@ -67,8 +68,6 @@ class Runner:
         seed = self.plan.seed_cache
         if not seed or not os.path.isdir(seed):
             return box
-        from outerloop.compute.seed_cache import take  # Slow to import, and many targets have no lock file.
-
         box = replace(box, readable=box.readable | {"seed": seed})
         return replace(box, env=box.env | take(Path(seed), top / "packages", box.path("seed"), box.path("packages")))
 

@@ -53,12 +53,12 @@ def home(path: Path) -> None:
 
 def seed(world: World, run: Run) -> None:
     """Fill the target's seed cache, here where there is a network. A miss only costs each task a download."""
-    from outerloop.compute import seed_cache  # Only a run's first leg needs it.
+    from outerloop.compute.seed_cache.warming import warm  # Only a run's first leg needs it.
 
     read = partial(world.mirror(run.start.target).read, run.start.base)
     link = world.root.run(run.id).seed
     try:
-        folder = seed_cache.warm(world.root.target(run.start.target).seeds, read, world.settings.sandbox.image)
+        folder = warm(world.root.target(run.start.target).seeds, read, world.settings.sandbox.image)
     except (Unavailable, Refused) as error:
         print(f"no seed cache: {error}", file=sys.stderr)
         return

@@ -8,7 +8,8 @@ import sys
 import pytest
 import yaml
 
-from outerloop.agents import tuner
+from outerloop.agents.tuner import __main__ as tuner
+from outerloop.agents.tuner import moves, tuned_file
 from outerloop.common.errors import Refused
 from outerloop.spec.contract import Benchmark
 
@@ -37,14 +38,14 @@ class Run:
         self.status["definition"] = benchmark(**keys).model_dump(mode="json")
 
     def decide(self):
-        return tuner.decide(self.status, {"launches": self.launches}, self.document)
+        return moves.decide(self.status, {"launches": self.launches}, self.document)
 
     def search(self):
         while (move := self.decide()).action == "launch":
             self.launches.append({"tasks": [self.task(params) for params in move.settings]})
             self.left["launches"] -= 1
         if move.action == "submit":
-            self.document = tuner.with_setting(self.document, move.settings[0])
+            self.document = tuned_file.with_setting(self.document, move.settings[0])
         return move
 
     def task(self, params):
@@ -178,7 +179,7 @@ def test_without_a_space_it_stops_and_says_why():
 
 def test_a_name_that_runs_through_a_value_is_refused():
     with pytest.raises(Refused, match="`net` holds no keys"):
-        tuner.with_setting({"net": 3}, {"net.depth": 2})
+        tuned_file.with_setting({"net": 3}, {"net.depth": 2})
 
 
 @pytest.mark.parametrize(("file", "codec"), [("it's.json", json), ("params.yaml", yaml)])
@@ -189,7 +190,7 @@ def test_a_task_writes_its_setting_but_not_its_seed_then_runs_the_benchmark(tmp_
         "PATH": f"{os.path.dirname(sys.executable)}:{os.defpath}",
         "OUTERLOOP_PARAMS": json.dumps({"lr": 1e-5, "net.depth": 4, "SEED": 7}),
     }
-    done = subprocess.run(tuner.task_command(spec, spec.tune), cwd=tmp_path, env=env, capture_output=True)
+    done = subprocess.run(tuned_file.task_command(spec, spec.tune), cwd=tmp_path, env=env, capture_output=True)
     written = json.loads(done.stdout) if codec is json else yaml.safe_load(done.stdout)
     assert (done.returncode, written) == (3, {"net": {"width": 5, "depth": 4}, "name": "kept", "lr": 1e-5})
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from outerloop.common.errors import Unavailable
-from outerloop.compute import seed_cache
+from outerloop.compute.seed_cache import taking, warming
 from tests.support.package_index import sdist, serve, wheel
 
 PIP = "python -m pip install --quiet --target site"
@@ -45,14 +45,14 @@ def warm(tree, **options):
     def read(path):
         return (tree / path).read_bytes() if (tree / path).is_file() else None
 
-    return seed_cache.warm(tree.parent / "the seeds", read, None, **options)
+    return warming.warm(tree.parent / "the seeds", read, None, **options)
 
 
 def task(seed, tree, command):
     """Run a command as a task would, with nothing left over from the task before."""
     subprocess.run(["rm", "-rf", "site", ".venv", "../private"], cwd=tree, check=True)
     (private := tree.parent / "private").mkdir()
-    env = os.environ | seed_cache.take(seed, private, str(seed), str(private))
+    env = os.environ | taking.take(seed, private, str(seed), str(private))
     done = subprocess.run(command, shell=True, cwd=tree, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -171,8 +171,8 @@ def test_the_password_of_an_index_stays_out_of_the_seed(index, tree, monkeypatch
 def test_without_pip_or_uv_installed_the_pip_that_python_bundles_fills_the_seed(index, tree, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tree.parent / "bare"], check=True)
     monkeypatch.setattr(sys, "executable", str(tree.parent / "bare/bin/python"))
-    monkeypatch.setattr(seed_cache, "find_spec", lambda _: None)
-    monkeypatch.setattr(seed_cache, "_find_uv", lambda: None)
+    monkeypatch.setattr(warming, "find_spec", lambda _: None)
+    monkeypatch.setattr(warming, "_find_uv", lambda: None)
     index.write_requirements(tree, "gamma")
     assert wheels(warm(tree)) == ["gamma-1.0"]
 
@@ -216,10 +216,10 @@ def test_a_broken_lock_is_named(index, tree, lock):
 
 def test_the_key_follows_included_files_and_the_image_and_nothing_else():
     files = {"requirements.txt": b"-r a/b.txt", "a/b.txt": b"-r ../requirements.txt\nalpha"}
-    key = seed_cache.key(files.get, None)
-    assert key == seed_cache.key((files | {"pyproject.toml": b"[tool.ruff]"}).get, None)
-    assert key != seed_cache.key((files | {"a/b.txt": b"beta"}).get, None)
-    assert key != seed_cache.key(files.get, "cuda.sif")
+    key = warming.key(files.get, None)
+    assert key == warming.key((files | {"pyproject.toml": b"[tool.ruff]"}).get, None)
+    assert key != warming.key((files | {"a/b.txt": b"beta"}).get, None)
+    assert key != warming.key(files.get, "cuda.sif")
 
 
 def test_a_tree_without_a_lock_file_has_no_seed(tree):

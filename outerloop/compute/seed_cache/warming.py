@@ -1,15 +1,8 @@
-"""The seed cache: a target's packages, downloaded once, so that its tasks need no package index.
-
-A seed holds `wheels/` for pip, `uv/` for uv, and `missing.txt`, which lists what it lacks.
-
-Warming runs outside the sandbox, and lock files are untrusted. So no installer is shown a file of
-the target's: each gets a list that is rebuilt here from plain requirements and http(s) indexes.
-"""
+"""Fill a seed, where there is a network."""
 
 import hashlib
 import json
 import os
-import posixpath
 import re
 import shutil
 import subprocess
@@ -17,33 +10,26 @@ import sys
 import sysconfig
 import tempfile
 import time
-import tomllib
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from outerloop.common.errors import Unavailable
-from outerloop.common.files import decode, remove_tree, sibling, write_whole
+from outerloop.common.files import remove_tree, sibling, write_whole
+from outerloop.compute.seed_cache.wanted import (
+    Read,
+    Wanted,
+    build_requirements,
+    listed_in,
+    locked_in,
+    requirement_files,
+)
 
-Read = Callable[[str], bytes | None]
-
-FILES = ("uv.lock", "requirements.txt", "pyproject.toml")
 RETRY_SECONDS = 3600
 ABANDONED_SECONDS = 86_400
-MAX_INCLUDES = 50
-
-_REQUIREMENT = re.compile(
-    r"(?![\w.-]*\.(whl|zip|tar|t[gbxl]z|gz|bz2|xz|lz|lzma)(?![\w.-]))"  # pip takes such a name for a path.
-    r"[a-z0-9][\w.-]*+ *+(\[[\w., -]*\])? *+([(<>=!~][\w.*+!<>=~,() ]*)?(;[\w.*+!<>=~,()'\" -]+)?",
-    re.ASCII | re.IGNORECASE,
-)
-_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[ =]*(\S+)")
-_INDEX = re.compile(r"(-i|--index-url|--extra-index-url)[ =]*(https?://[\w.~:/@%+-]+)", re.ASCII)
-_HASH = re.compile(r"sha(256|384|512):[0-9a-f]+")
 # Failures that say nothing about a requirement. An immutable seed must not keep the gap they leave.
 _TROUBLE = re.compile(r".*(Retrying \(|Failed to (fetch|download)|HTTP error|timed out|No space left|quota exceeded).*")
 # uv stores this with each answer, so a task's uv never asks the index whether the answer still holds.
@@ -62,22 +48,14 @@ runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """
 
 
-class Wanted(NamedTuple):
-    """Lines for a requirements file that are safe to hand to an installer."""
-
-    requirements: list[str]
-    options: list[str]
-    locked_to: str | None = None  # The index of uv.lock's entries, which name every dependency.
-
-
 def key(read: Read, image: str | None) -> str | None:
-    lock, listed = read("uv.lock"), _requirement_files(read)
+    lock, listed = read("uv.lock"), requirement_files(read)
     if lock is None and not listed:
         return None
     uv = _find_uv()
     uv_build = uv and os.path.getsize(uv)  # The layout of uv's cache changes with its version.
     host = (sys.implementation.cache_tag, sysconfig.get_platform(), image, uv_build)
-    return hashlib.sha256(repr((lock, listed, _build_requirements(read), host)).encode()).hexdigest()[:24]
+    return hashlib.sha256(repr((lock, listed, build_requirements(read), host)).encode()).hexdigest()[:24]
 
 
 def warm(folder: Path, read: Read, image: str | None, timeout: float = 900) -> Path | None:
@@ -99,131 +77,6 @@ def warm(folder: Path, read: Read, image: str | None, timeout: float = 900) -> P
         raise Unavailable(reason, time.time() + RETRY_SECONDS) from error
     failure.unlink(missing_ok=True)
     return seed
-
-
-def take(seed: Path, private: Path, seen_seed: str, seen_private: str) -> dict[str, str]:
-    """Prepare one task's private folder, and return the variables that make its installers use the seed.
-
-    With the index unreachable, these work: `pip install -r requirements.txt`, `uv pip install -r
-    requirements.txt`, `uv sync` (plain, `--frozen` or `--locked`) and `uv run`. With it reachable, other
-    packages and versions download as usual. uv files its cache under the index's URL, so the task's uv
-    must be set to the same index as the one that warmed the seed.
-    """
-    variables: dict[str, str] = {}
-    if (seed / "wheels").is_dir():
-        links = f"{Path(seen_seed, 'wheels').as_uri()} {os.environ.get('PIP_FIND_LINKS', '')}"
-        # pip always asks the index too, and uses the wheels it has once that fails.
-        variables |= {
-            "PIP_FIND_LINKS": links.strip(),
-            "PIP_RETRIES": "0",
-            "PIP_TIMEOUT": "5",
-            "PIP_DEFAULT_TIMEOUT": "5",
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "PIP_CACHE_DIR": f"{seen_private}/pip",
-        }
-    if (seed / "uv").is_dir():
-        _overlay(seed / "uv", private / "uv", f"{seen_seed}/uv")
-        # A hard link would let an edit to the task's venv reach the seed.
-        variables |= {"UV_CACHE_DIR": f"{seen_private}/uv", "UV_LINK_MODE": "copy"}
-    return variables
-
-
-def _overlay(cache: Path, private: Path, seen_cache: str) -> None:
-    """uv needs a writable cache: copy its small records, and link to each file of the unpacked wheels."""
-    for folder, _, names in os.walk(cache):
-        relative = os.path.relpath(folder, cache)
-        (private / relative).mkdir()
-        for name in names:
-            if relative.startswith("archive-"):  # uv refuses a link to a whole folder.
-                os.symlink(f"{seen_cache}/{relative}/{name}", f"{private}/{relative}/{name}")
-            elif not os.path.islink(f"{folder}/{name}"):
-                shutil.copyfile(f"{folder}/{name}", private / relative / name)
-
-
-# What the target asks for
-
-
-def _lines(data: bytes) -> list[str]:
-    lines = decode(data).replace("\\\n", "").split("\n")
-    return [" ".join(line.split()).partition(" #")[0] for line in lines]
-
-
-def _requirement_files(read: Read) -> list[tuple[bool, list[str]]]:
-    """The lines of requirements.txt and of what it includes, each with whether it only constrains."""
-    files, queue = [], [("requirements.txt", False)]
-    for path, constrains in queue:
-        if (data := read(path)) is None:
-            continue
-        files.append((constrains, lines := _lines(data)))
-        for match in filter(None, map(_INCLUDE.fullmatch, lines)):
-            included = posixpath.normpath(posixpath.join(posixpath.dirname(path), match[2]))
-            entry = (included, match[1] in ("-c", "--constraint"))
-            in_tree = included.isprintable() and not re.match(r"/|\.\.?(/|$)|.*:", included)
-            if in_tree and entry not in queue and len(queue) < MAX_INCLUDES:
-                queue.append(entry)
-    return files
-
-
-def _plain(lines: list[str]) -> list[str]:
-    """The lines that name a package in an index, without their options."""
-    bare = (line.partition(" -")[0] for line in lines)
-    return list(dict.fromkeys(filter(_REQUIREMENT.fullmatch, bare)))
-
-
-def _build_requirements(read: Read) -> list[str]:
-    """What a task needs to install the project itself. Here they are downloaded and never run."""
-    try:
-        system = tomllib.loads(decode(read("pyproject.toml") or b""))["build-system"]
-        unlisted = ["editables"] if system.get("build-backend") == "hatchling.build" else []
-        return _plain([*system["requires"], *unlisted])
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return []
-
-
-def _listed(read: Read) -> tuple[Wanted, list[str]]:
-    """What requirements.txt asks for, and the constraints that keep a part of it true to the whole."""
-    files = _requirement_files(read)
-    every = [line for _, lines in files for line in lines]
-    required = _plain([line for constrains, lines in files if not constrains for line in lines])
-    options = [f"{match[1]} {match[2]}" for match in filter(None, map(_INDEX.fullmatch, every))]
-    return Wanted(required, options), [re.sub(r"\[.*\]", "", line) for line in _plain(every)]
-
-
-def _locked(lock: bytes) -> list[Wanted]:
-    """The wheels in uv.lock, by index."""
-    indexes: dict[str, list[str]] = {}
-    try:
-        packages = tomllib.loads(decode(lock)).get("package", [])
-        markers: dict[str, set[str]] = {}
-        for edge in (edge for package in packages for edge in _edges(package)):
-            markers.setdefault(edge["name"], set()).add(edge.get("marker", ""))
-        for package in packages:
-            index = package.get("source", {}).get("registry", "")
-            if package.get("wheels") and _INDEX.fullmatch(f"-i {index}"):
-                indexes.setdefault(index, []).extend(_pin(package, markers.get(package["name"], set())))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise Unavailable(f"uv.lock is not a lock file ({error}). Run `uv lock`.") from error
-    return [Wanted(pins, [], index) for index, pins in indexes.items()]
-
-
-def _edges(package: dict[str, Any]) -> Iterator[dict[str, str]]:
-    yield from package.get("dependencies", [])
-    for table in ("optional-dependencies", "dev-dependencies"):
-        for group in package.get(table, {}).values():
-            yield from group
-
-
-def _pin(package: dict[str, Any], needed_when: set[str]) -> list[str]:
-    """A lock covers every platform: the markers keep the other platforms' packages out."""
-    choices = (sorted(needed_when), package.get("resolution-markers", []))
-    marker = " and ".join(f"({' or '.join(either)})" for either in choices if either and all(either))
-    pin = f"{package['name']}=={package['version']}" + (f" ; {marker}" if marker else "")
-    # `uv sync` downloads again any wheel whose hash was not checked on its way into the cache.
-    hashes = filter(_HASH.fullmatch, (wheel.get("hash", "") for wheel in package["wheels"]))
-    return [" --hash=".join([line, *hashes]) for line in _plain([pin])]
-
-
-# Filling
 
 
 def _publish(seed: Path, read: Read, timeout: float) -> None:
@@ -249,10 +102,10 @@ class _Filler:
 
     def fill(self, read: Read) -> None:
         """Either installer's part is worth having alone: the other may be absent, or have no index."""
-        listed, constraints = _listed(read)
-        building = Wanted(_build_requirements(read), listed.options)
+        listed, constraints = listed_in(read)
+        building = Wanted(build_requirements(read), listed.options)
         for_pip = [listed, building] if listed.requirements else []
-        for_uv = [*_locked(read("uv.lock") or b""), listed, building]
+        for_uv = [*locked_in(read("uv.lock") or b""), listed, building]
         missing, causes = [], []
         for part, fetch, lists in (("wheels", self._pip, for_pip), ("uv", self._uv, for_uv)):
             try:

@@ -1,0 +1,110 @@
+"""What a target asks for, rebuilt from its lock files as lines that are safe to hand to an installer."""
+
+import posixpath
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from outerloop.common.errors import Unavailable
+from outerloop.common.files import decode
+
+Read = Callable[[str], bytes | None]
+MAX_INCLUDES = 50
+
+_REQUIREMENT = re.compile(
+    r"(?![\w.-]*\.(whl|zip|tar|t[gbxl]z|gz|bz2|xz|lz|lzma)(?![\w.-]))"  # pip takes such a name for a path.
+    r"[a-z0-9][\w.-]*+ *+(\[[\w., -]*\])? *+([(<>=!~][\w.*+!<>=~,() ]*)?(;[\w.*+!<>=~,()'\" -]+)?",
+    re.ASCII | re.IGNORECASE,
+)
+_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[ =]*(\S+)")
+_INDEX = re.compile(r"(-i|--index-url|--extra-index-url)[ =]*(https?://[\w.~:/@%+-]+)", re.ASCII)
+_HASH = re.compile(r"sha(256|384|512):[0-9a-f]+")
+
+
+class Wanted(NamedTuple):
+    """Lines for a requirements file that are safe to hand to an installer."""
+
+    requirements: list[str]
+    options: list[str]
+    locked_to: str | None = None  # The index of uv.lock's entries, which name every dependency.
+
+
+def _lines(data: bytes) -> list[str]:
+    lines = decode(data).replace("\\\n", "").split("\n")
+    return [" ".join(line.split()).partition(" #")[0] for line in lines]
+
+
+def requirement_files(read: Read) -> list[tuple[bool, list[str]]]:
+    """The lines of requirements.txt and of what it includes, each with whether it only constrains."""
+    files, queue = [], [("requirements.txt", False)]
+    for path, constrains in queue:
+        if (data := read(path)) is None:
+            continue
+        files.append((constrains, lines := _lines(data)))
+        for match in filter(None, map(_INCLUDE.fullmatch, lines)):
+            included = posixpath.normpath(posixpath.join(posixpath.dirname(path), match[2]))
+            entry = (included, match[1] in ("-c", "--constraint"))
+            in_tree = included.isprintable() and not re.match(r"/|\.\.?(/|$)|.*:", included)
+            if in_tree and entry not in queue and len(queue) < MAX_INCLUDES:
+                queue.append(entry)
+    return files
+
+
+def _plain(lines: list[str]) -> list[str]:
+    """The lines that name a package in an index, without their options."""
+    bare = (line.partition(" -")[0] for line in lines)
+    return list(dict.fromkeys(filter(_REQUIREMENT.fullmatch, bare)))
+
+
+def build_requirements(read: Read) -> list[str]:
+    """What a task needs to install the project itself. Here they are downloaded and never run."""
+    try:
+        system = tomllib.loads(decode(read("pyproject.toml") or b""))["build-system"]
+        unlisted = ["editables"] if system.get("build-backend") == "hatchling.build" else []
+        return _plain([*system["requires"], *unlisted])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+def listed_in(read: Read) -> tuple[Wanted, list[str]]:
+    """What requirements.txt asks for, and the constraints that keep a part of it true to the whole."""
+    files = requirement_files(read)
+    every = [line for _, lines in files for line in lines]
+    required = _plain([line for constrains, lines in files if not constrains for line in lines])
+    options = [f"{match[1]} {match[2]}" for match in filter(None, map(_INDEX.fullmatch, every))]
+    return Wanted(required, options), [re.sub(r"\[.*\]", "", line) for line in _plain(every)]
+
+
+def locked_in(lock: bytes) -> list[Wanted]:
+    """The wheels in uv.lock, by index."""
+    indexes: dict[str, list[str]] = {}
+    try:
+        packages = tomllib.loads(decode(lock)).get("package", [])
+        markers: dict[str, set[str]] = {}
+        for edge in (edge for package in packages for edge in _edges(package)):
+            markers.setdefault(edge["name"], set()).add(edge.get("marker", ""))
+        for package in packages:
+            index = package.get("source", {}).get("registry", "")
+            if package.get("wheels") and _INDEX.fullmatch(f"-i {index}"):
+                indexes.setdefault(index, []).extend(_pin(package, markers.get(package["name"], set())))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise Unavailable(f"uv.lock is not a lock file ({error}). Run `uv lock`.") from error
+    return [Wanted(pins, [], index) for index, pins in indexes.items()]
+
+
+def _edges(package: dict[str, Any]) -> Iterator[dict[str, str]]:
+    yield from package.get("dependencies", [])
+    for table in ("optional-dependencies", "dev-dependencies"):
+        for group in package.get(table, {}).values():
+            yield from group
+
+
+def _pin(package: dict[str, Any], needed_when: set[str]) -> list[str]:
+    """A lock covers every platform: the markers keep the other platforms' packages out."""
+    choices = (sorted(needed_when), package.get("resolution-markers", []))
+    marker = " and ".join(f"({' or '.join(either)})" for either in choices if either and all(either))
+    pin = f"{package['name']}=={package['version']}" + (f" ; {marker}" if marker else "")
+    # `uv sync` downloads again any wheel whose hash was not checked on its way into the cache.
+    hashes = filter(_HASH.fullmatch, (wheel.get("hash", "") for wheel in package["wheels"]))
+    return [" --hash=".join([line, *hashes]) for line in _plain([pin])]
