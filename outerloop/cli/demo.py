@@ -16,11 +16,12 @@ from outerloop.cli.pulls import pull_diff
 from outerloop.cli.report import write_report
 from outerloop.cli.shared import command_line, emit, given_root, json_option, root_option, say
 from outerloop.cli.start import notify
-from outerloop.common.errors import Failure, Refused
+from outerloop.common.errors import Failure
 from outerloop.core.pulls import Identity
 from outerloop.kernel import starting
 from outerloop.kernel.world import World
 from outerloop.repo.git import git, signature
+from outerloop.spec.settings import AgentSettings
 from outerloop.store.paths import Root
 from outerloop.store.runs import new_id
 from outerloop.views import status
@@ -64,12 +65,10 @@ def _demo_world(name: str | None, compute: str | None) -> World:
     if not root.settings.exists():
         root.settings.write_text(f"agent: {{kind: tuner}}\ncompute: {{kind: {compute or 'local'}}}\n", encoding="utf-8")
     world = World(root)
-    settings = world.settings
-    if settings.agent.kind != "tuner" or compute not in (None, settings.compute.kind):
-        raise Refused(
-            f"{root.settings} sets the agent {settings.agent.kind} on {settings.compute.kind} compute, and the "
-            f"demo needs the tuner on {compute or settings.compute.kind}. Give --root a new folder."
-        )
+    # In a root that has settings, the demo tries that cluster and that sandbox, but never spends on a model.
+    scheduler = world.settings.compute.model_copy(update={"kind": compute} if compute else {})
+    own = {"agent": AgentSettings(kind="tuner"), "panel": [], "compute": scheduler}
+    world.settings = world.settings.model_copy(update=own)
     return world
 
 

@@ -48,7 +48,7 @@ def host(
     )
     if not journal.append([lease]):
         return
-    settings = world.settings.reviewing if effect.lens else world.settings.agent
+    settings = world.agent(run, reviewing=bool(effect.lens))
     ending = ev.LegEnded(how="lost", detail="the kernel could not run the leg")
     try:
         with scratch_folder() as scratch:

@@ -10,10 +10,12 @@ from outerloop.common.processes import birth, detach, module_command
 from outerloop.common.secrets import Secrets, job_environment
 from outerloop.compute.protocol import Compute
 from outerloop.core.records import Holder
+from outerloop.core.state import Run
 from outerloop.core.target import Admitted, Target, fold_target
 from outerloop.forge.protocol import Forge
 from outerloop.repo.mirror import Mirror
 from outerloop.spec.load import load_settings
+from outerloop.spec.settings import AgentSettings
 from outerloop.store.journal import Journal, Kind
 from outerloop.store.paths import Root
 from outerloop.store.runs import RUN, RunJournal
@@ -58,6 +60,12 @@ class World:
 
         kind = Kind(journal.Campaign, get_args(journal.CampaignEvent), journal.fold_campaign)
         return Journal(kind, self.root.campaigns / id, secrets=self.secrets, clock=self.now)
+
+    def agent(self, run: Run, reviewing: bool) -> AgentSettings:
+        """A run that began with the tuner keeps it: it may have been let off the sandbox for that."""
+        if run.start.agent == "tuner" and not reviewing:
+            return AgentSettings(kind="tuner")
+        return self.settings.reviewing if reviewing else self.settings.agent
 
     def mirror(self, target: str) -> Mirror:
         return Mirror(self.root.target(target).mirror)

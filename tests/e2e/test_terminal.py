@@ -68,3 +68,10 @@ def test_logs_and_status_can_be_followed_to_the_end(lab):
     lab.until(id, lambda run: run.launches)
     assert lab.logs(id, "a", 0, "--follow") == "begun\nloss: 3\n"
     assert "ended, no-improvement" in watch.communicate(timeout=120)[0]
+
+
+def test_the_demo_in_a_labs_own_root_uses_the_tuner_whatever_the_settings_say(lab):
+    lab.agent("raise SystemExit('the demo must not spend on this agent')")
+    shown = lab.cli("demo")
+    assert "Verdict: credited" in shown.stdout and "diff --git a/params.json" in shown.stdout
+    assert str(lab.root / "report.html") in shown.stderr and (lab.root / "report.html").exists()

@@ -70,7 +70,7 @@ def _patches(root: Root, runs: list[Run]) -> dict[str, bytes]:
     for run in runs:
         if change := diffs.change(run):
             wanted.setdefault(run.start.target, {})[run.id] = change
-    found = {}
+    found: dict[str, bytes] = {}
     for target, changes in wanted.items():
         with suppress(Failure):  # A lost mirror costs its diffs, and each run says so.
             patches = diffs.patches(Mirror(root.target(target).mirror), set(changes.values()))
