@@ -8,9 +8,11 @@ import copy
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from outerloop.cli.main import cli
@@ -77,12 +79,24 @@ class Stage:
     def __init__(self, story, patch):
         self.story, self.lab, self.scheduler = story, story.lab, Scheduler()
         self.in_kernel = False
-        self._losses = {}
+        self._losses, self._answers = {}, {}
         patch(world, "birth", lambda pid: self.scheduler.process)
         patch(world.World, "now", lambda _: self.scheduler.now)
         patch(world.World, "compute", lambda *_: self.scheduler)
         patch(Sitting, "run", lambda sitting, *_: self._sit(sitting))
         patch(os, "fsync", lambda _: None)  # It is a process that dies, and not the machine.
+        # Most of the time goes into starting git.
+        patch(os, "environ", {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ})
+        patch(subprocess, "run", partial(self._ask_once, subprocess.run))
+
+    def _ask_once(self, run, argv, **options):
+        """What git has said of an object that it holds stays true, until the disk is put back."""
+        question = repr((argv, options.get("input")))
+        done = self._answers.get(question) or run(argv, **options)
+        about_object = re.search(r"'(cat-file|merge-base)'.*\b[0-9a-f]{40}\b", question)
+        if about_object and not done.returncode and b"missing" not in done.stdout:
+            self._answers[question] = done
+        return done
 
     def play(self):
         for _ in range(MOST_TICKS):
@@ -156,4 +170,4 @@ class Stage:
     def go_back(self, folder, scheduler):
         remove_tree(self.lab.folder)
         folder.rename(self.lab.folder)
-        self.scheduler = scheduler
+        self.scheduler, self._answers = scheduler, {}

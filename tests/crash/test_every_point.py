@@ -39,7 +39,6 @@ def test_killed_at_any_point_the_story_ends_the_same(story, shard, tmp_path, mon
     for step in ("writing started", "Submit", "submit", "release", "Publish", "push", "publish", "Pack", "rename"):
         assert any(label.startswith(f"after {step}") for label in labels), f"{step} is no longer watched"
     record_property("points", f"{len(labels)} points leave {len(states) - 1} states")
-    print(f"{len(labels)} points leave {len(states) - 1} states")
 
     failures = []
     for label, remains in kills:
