@@ -136,6 +136,8 @@ def _gate(run: Run, event: ev.GateEvent, at: float) -> None:
 
 
 def _forge(run: Run, event: ev.ForgeEvent, at: float) -> None:
+    if isinstance(event, ev.Published | ev.PullChanged | ev.BaseMoved):
+        run.troubles.pop("merge", None)  # The merge that failed is not the one that would be tried now.
     match event:
         case ev.ForgeTaken():
             run.forge_lease = event

@@ -139,7 +139,6 @@ class Note(Value):
 class Lane(Value):
     """A run's place in a campaign."""
 
-    campaign: str
     seeds: list[int]
     known: list[Baseline] = []
     lineage: list[str] = []  # the parent's history, oldest first

@@ -135,7 +135,6 @@ def _lane(world: World, campaign: Campaign, draw: cj.Draw) -> list[ev.Event]:
     failures = [node.failure for node in campaign.population if node.draw.parents == draw.parents]
     assert campaign.root
     lane = Lane(
-        campaign=campaign.id,
         seeds=seeds,
         known=campaign.root.base,
         lineage=views.history(campaign, parent),

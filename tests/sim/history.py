@@ -55,13 +55,13 @@ BOT = Identity(login="bot", name="Bot", email="bot@example.org")
 
 
 class History:
-    """With `stormy` off there are no faults, no people and no ticks, and the agent makes no mistakes."""
+    """With `stormy` off there are no faults and no ticks, and all that people do is send messages."""
 
     def __init__(self, seed, folder, stormy=True, trace=None):
         self.engine = Engine(seed, trace)
         self.random = random = self.engine.random
         self.root, self.stormy = Root(folder), stormy
-        self.moody = stormy and random.random() < 0.7
+        self.moody = random.random() < (0.7 if stormy else 0.5)  # whether agents ever slack, fail or submit a loss
         legs = "here" if stormy and random.random() < 0.25 else "job"
         self.settings = Settings.model_validate({"compute": {"kind": "slurm", "legs": legs}})
         self.skews = {host: random.uniform(-SKEW, SKEW) / 2 for host in HOSTS} if self._perhaps(0.3) else {}
@@ -197,11 +197,10 @@ class History:
             return
         deeds = {"moved base": lambda: hub.advance("main", self._base_edit())}
         if ids := listing(self.root.live):
-            id = random.choice(ids)
-            deeds["message"] = lambda: self.command("message", lambda world: steering.message(world, id, "Hurry."))
+            deeds["message"] = self._message
             if random.random() < 0.2:
-                deeds["cancel"] = lambda: self._cancel(id)
-        if listing(self.root.campaigns) and random.random() < 0.3:
+                deeds["cancel"] = lambda: self._cancel(random.choice(ids))
+        if listing(self.root.campaigns) and random.random() < 0.5:
             deeds["campaign steered"] = lambda: self.command("steer", self._steer_campaign)
         if requests := [request for request in hub.pulls.values() if request.state == "open"]:
             request = random.choice(requests)
@@ -220,6 +219,11 @@ class History:
             changed = self.contract | {"benchmarks": [self.contract["benchmarks"][0] | {"min_delta": number / 10}]}
             return {CONTRACT_FILE: json.dumps(changed).encode()}
         return {"model" if kind < 0.4 else "readme": b"%r" % number}
+
+    def _message(self):
+        if ids := listing(self.root.live):
+            id = self.random.choice(ids)
+            self.command("message", lambda world: steering.message(world, id, "Hurry."))
 
     def _cancel(self, id):
         self.checks.cancelled.add(id)
@@ -253,9 +257,12 @@ class History:
                 self._come_to_rest()
                 self.checks.at_the_end()
             else:
+                for _ in range(self.random.choice([0, 3])):
+                    self.engine.after(self.random.uniform(1, 1500), self._message)
                 self.engine.run(7 * 86400)
-                insist(self.hub.pulls, "wake jobs alone take a run to its PR")
-                insist(not any(job.live for job in self.scheduler.jobs.values()), "wake jobs alone leave no job behind")
+                unrest = self.checks.unrest()
+                insist(not unrest, f"wake jobs alone bring everything to rest, but {unrest}")
+                insist(self.hub.pulls or self.moody, "wake jobs alone take a run to its PR")
         return self.engine.happened
 
     def _storm(self):

@@ -9,7 +9,7 @@ import pytest
 
 from outerloop.core import budget
 from outerloop.core.rules import leases, settling
-from outerloop.kernel import driver
+from outerloop.kernel import driver, publishing
 from tests.sim.engine import Violation
 from tests.sim.history import FAULTS, OUTAGES, History
 
@@ -49,7 +49,7 @@ def test_every_promise_holds_through_every_kind_of_fault(folder):
 
 def test_wake_jobs_alone_take_runs_and_campaigns_to_their_pr(folder):
     happened = play(folder, range(40), stormy=False)
-    assert happened["published"] >= 40
+    assert happened["published"] >= 20
     assert happened["winner-chosen"] and not happened["troubled"]
 
 
@@ -105,3 +105,10 @@ def test_a_planted_bug_is_caught_and_its_seed_named(folder, monkeypatch, plant, 
     plant(monkeypatch)
     with pytest.raises(AssertionError, match=rf"history (\d+): .*({promise}).*\n.*python -m tests.sim \1"):
         play(folder, range(250))
+
+
+def test_a_driver_ends_though_a_forge_effect_stays_due(folder, monkeypatch):
+    """It must not take and return the forge lease for ever, for an effect that it will not try again."""
+    monkeypatch.setattr(publishing, "publish", lambda *_: [])
+    with pytest.raises(Violation, match=r"bring everything to rest, but run r\d is parked"):
+        History(1, folder, stormy=False).play()

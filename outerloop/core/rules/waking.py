@@ -68,8 +68,8 @@ def _serves(run: Run, wake: Job, status: Status | None, seen: Seen) -> bool:
     arrays = _arrays_before(run, wake)
     if unfinished := {array.key for array in arrays if not array.over}:
         return bool(run.end) or unfinished <= {array.key for array in _awaited(run, seen)}
-    if run.end:
-        return False
+    if run.end:  # Someone must still wrap the run up, and take its campaign on.
+        return not run.wrapped and "tidy" not in seen.powers
     if not (arrays and status and wake.released and _leg_can_begin(run, seen)):
         return True
     # Its arrays have ended and the agent is waiting, so it should be on its way.
