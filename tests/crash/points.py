@@ -22,7 +22,8 @@ def watch(reached, scheduler, patch=setattr):
 
         @wraps(original)
         def wrapper(*args, **options):
-            if writing:
+            # The trash holds git's objects, whose number and order differ between runs. Shards must count alike.
+            if writing or (owner is os and "/trash/" in os.fspath(args[0])):
                 return original(*args, **options)
             reached(f"before {(what := label(*args))}")
             writing.extend([what] * quiet_inside)

@@ -3,6 +3,7 @@
 import getpass
 import shutil
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -193,7 +194,8 @@ def test_tasks_on_a_node_that_fails_are_tried_again_and_both_attempts_are_paid_f
     try:
         wait_for(lambda: not any("compute.runner" in line for line in lab.processes()), "the tasks to die")
     finally:
-        slurm.run("scontrol", "update", "nodename=node1", "state=idle")  # It may be back by itself.
+        with suppress(AssertionError):  # It may be back by itself.
+            slurm.run("scontrol", "update", "nodename=node1", "state=resume")
     (lab.folder / "go").touch()
     _, spent = finished(lab, id)
     attempts = [task["attempts"] for task in lab.json("history", id)["launches"][0]["tasks"]]
@@ -276,7 +278,8 @@ def test_a_job_that_sbatch_submits_while_it_fails_is_adopted(slurm_lab, slurm, s
     sweeper(lab, f"echo ran >> {lab.folder}/tally")
     fail = f'"$real" "$@" >/dev/null; echo "sbatch: error: {said}" >&2; exit 1'
     wrap(lab, "sbatch", f'case "$*" in *--array*) {fail};; esac; exec "$real" "$@"')
-    run, _ = finished(lab, id := lab.start())
+    lab.until(id := lab.start(), lambda run: run.jobs["leg1"].over)  # A tick beside the leg may submit a held twin.
+    run, _ = finished(lab, id)
     assert (lab.folder / "tally").read_text() == "ran\n" * 2
     assert {job for name, job in slurm.jobs(id, "%F") if "-l1-" in name} == {run.jobs["l1-1"].id}
 
