@@ -129,7 +129,8 @@ class History:
         self.engine.spawn(name, host or self.random.choice(HOSTS[:2]), main)
 
     def wake(self, id, job=None, on_exit=None, host=None):
-        if self.engine.fault("concurrent tick"):
+        # Ticks start wakes, so with no bound the two could breed for as long as the disk is full.
+        if self.engine.fault("concurrent tick") and len(self.engine.processes) < 10:
             self.engine.after(self.random.random(), self.tick)
         if self.engine.fault("duplicate wake"):
             self.engine.after(self.random.random() / 5, self._wake, id, None, None, self.random.choice(HOSTS[:2]))
