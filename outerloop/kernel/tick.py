@@ -91,7 +91,9 @@ class Tick:
 
     def _move_jobs(self, journals: dict[str, RunJournal]) -> None:
         runs = [journal.state for journal in journals.values()]
-        for kind in {run.start.compute for run in runs if run.open_jobs}:
+        # A cluster is asked even where no run has a job, since a held twin may be all that is left.
+        cluster = {"slurm"} & {self.world.settings.compute.kind}
+        for kind in cluster | {run.start.compute for run in runs if run.open_jobs}:
             self._polls[kind] = observe.poll(self.world, kind, (run for run in runs if run.start.compute == kind))
         powers = QUICK
         for id, journal in journals.items():

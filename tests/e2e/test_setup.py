@@ -98,8 +98,8 @@ def test_a_drafted_contract_is_tried_before_it_is_committed(lab):
     assert "Read loss = 0.25" in lab.cli("check", "--run", cwd=lab.repo).stdout
     [tried] = lab.json("status", "--all")["runs"]
     assert tried["budget"]["gpu_seconds"]["reserved"] == 600 and tried["budget"]["gpu_seconds"]["used"] > 0
-    (lab.repo / "src" / "model.py").write_text("import no_such_package\n")
-    assert "No module named 'no_such_package'" in lab.cli("check", "--run", cwd=lab.repo, code=1).stderr
+    (lab.repo / "src" / "model.py").write_text("raise SystemExit('the data is missing')\n")
+    assert "the data is missing" in lab.cli("check", "--run", cwd=lab.repo, code=1).stderr
     assert git(lab.repo, "branch", "--list") == "* main"
 
 
