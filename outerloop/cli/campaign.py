@@ -1,6 +1,5 @@
 """Campaigns, and the lesson store that they share with ordinary runs."""
 
-import math
 import os
 import random
 import sys
@@ -12,7 +11,7 @@ import click
 
 from outerloop.cli.follow import narrating
 from outerloop.cli.look import read_campaigns
-from outerloop.cli.shared import command_line, emit, json_option, say, with_world
+from outerloop.cli.shared import Amount, command_line, emit, json_option, say, with_world
 from outerloop.cli.start import begin_options, notify, plan, wait_option
 from outerloop.common.errors import Refused
 from outerloop.common.files import MIB, decode, read_limited
@@ -33,7 +32,7 @@ from outerloop.views import campaign as views
 from outerloop.views import text
 
 MAX_LANES, MAX_ROUNDS = 256, 10_000
-_AMOUNT = click.FloatRange(0, 1e9)
+_AMOUNT = Amount(0, 1e9)
 
 id_argument = click.argument("prefix", metavar="ID")
 
@@ -52,8 +51,6 @@ def limit_options(command: Callable[..., None]) -> Callable[..., None]:
 def _limits(before: Limits, benchmark: Benchmark, options: dict[str, Any]) -> Limits:
     """`before`, with whichever of the limit options were given."""
     goal, hours, usd = options["goal"], options["gpu_hours"], options["usd"]
-    if math.isnan((hours or 0) + (usd or 0)):
-        raise Refused("a budget must be a number. Check --gpu-hours and --usd.")
     given = {
         "patience": options["patience"],
         "goal": None if goal is None else parse_goal(goal, benchmark),
@@ -79,7 +76,7 @@ def campaign() -> None:
 @click.option("--islands", type=click.IntRange(2, MAX_LANES), default=2, help="For `island`. Default: 2.")
 @click.option("--seed", type=int, help="Every draw follows from it. Default: a random one.")
 @click.option("--screen", type=click.IntRange(2, 100), default=3, help="Seeds that score each candidate. Default: 3.")
-@click.option("--lane-minutes", type=click.FloatRange(0.01, 1e6), default=1440, help="A lane's time. Default: a day.")
+@click.option("--lane-minutes", type=Amount(0.01, 1e6), default=1440, help="A lane's time. Default: a day.")
 @click.option("--lessons", "seeding", type=click.Path(path_type=Path), help="Markdown to add to the lesson store.")
 @begin_options
 @wait_option
@@ -175,8 +172,11 @@ def _show(world: World, state: Campaign, as_json: bool) -> None:
 def _go_on(world: World, journal: CampaignJournal, wait: bool, as_json: bool) -> None:
     state = CampaignDriver(world, journal).drive()
     follow, halt = (command_line(world, "campaign", verb, state.id) for verb in ("status", "stop"))
+    hints = f"  follow: {follow}\n  stop: {halt}"
+    if not wait and not state.halt:
+        say(hints)
     if wait:
-        with narrating(f"  follow: {follow}\n  stop: {halt}") as narrator:
+        with narrating(hints) as narrator:
             while True:
                 Tick(world).sweep_campaign(state.id)
                 state = journal.refresh()

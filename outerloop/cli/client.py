@@ -96,10 +96,7 @@ def git(*args: str, check: bool = True) -> str:
 
     done = subprocess.run(["git", "-C", os.environ["OUTERLOOP_WORKSPACE"], *args], capture_output=True, text=True)
     if check and done.returncode:
-        fail(
-            f"git {args[0]} stopped:\n{done.stdout}{done.stderr}Resolve that, then run `outerloop sync` again.",
-            1,
-        )
+        fail(f"git {args[0]} stopped:\n{done.stdout}{done.stderr}Resolve that, then run `outerloop sync` again.", 1)
     return done.stdout.strip()
 
 

@@ -31,9 +31,7 @@ EXAMPLES = Path(outerloop.__file__).with_name("examples")
 
 @click.command(epilog="Examples: outerloop demo; outerloop demo --compute slurm --root ~/outerloop-demo")
 @click.option(
-    "--compute",
-    type=click.Choice(["local", "slurm"]),
-    help="Default: local, or what the root's settings say.",
+    "--compute", type=click.Choice(["local", "slurm"]), help="Default: local, or what the root's settings say."
 )
 @root_option
 @json_option

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from outerloop.cli.shared import command_line, say
 from outerloop.core.rules import review
 from outerloop.core.state import Batch, Run
+from outerloop.kernel import chores
 from outerloop.kernel.driver import THOROUGH, Driver
 from outerloop.kernel.world import World
 from outerloop.store.runs import RunJournal
@@ -86,12 +87,7 @@ def _story(run: Run) -> Iterator[tuple[float, str, str]]:
 @contextmanager
 def narrating(leaving: str) -> Iterator[Narrator]:
     """Ctrl-C stops the following, and nothing else."""
-    columns = (
-        TextColumn("  {task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
+    columns = (TextColumn("  {task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     try:
         with Progress(
             *columns, console=console(stderr=True), transient=True, disable=not sys.stderr.isatty()
@@ -118,7 +114,10 @@ def follow(world: World, journal: RunJournal) -> Run:
             run = journal.refresh()
             narrator.tell(run)
             if _is_quiet(run):
-                return Driver(world, journal, THOROUGH).drive() if run.closed else run
+                if run.closed:
+                    Driver(world, journal, THOROUGH).drive()
+                    chores.sweep(world, world.now() + 5)
+                return run
             world.sleep(0.1)
 
 

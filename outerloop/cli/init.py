@@ -4,19 +4,21 @@ import os
 import re
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from outerloop.cli.shared import given_root, root_option, say
+from outerloop.cli.shared import Amount, given_root, root_option, say
 from outerloop.common.errors import Refused
-from outerloop.common.files import write_whole
+from outerloop.common.files import read_limited, write_whole
+from outerloop.kernel.starting import parse_target
 from outerloop.setup import drafting
 from outerloop.setup.survey import Survey, survey
 from outerloop.spec.contract import CONTRACT_FILE
 from outerloop.spec.load import load_contract
-from outerloop.spec.reading import Document
+from outerloop.spec.reading import MAX_BYTES, Document
 from outerloop.spec.settings import Settings
 from outerloop.store.paths import Root
 from outerloop.views.render import render
@@ -33,17 +35,39 @@ _CONTRACT_QUESTIONS = {
 }
 
 
+# Where each flag goes in the settings.
+_KEYS = {
+    "agent": {
+        "agent": "kind",
+        "agent_command": "command",
+        **{it: it for it in ("binary", "key_file", "model", "base_url")},
+    },
+    "compute": {
+        "compute": "kind",
+        **{it: it for it in ("partition", "gpu_partition", "gpu_type", "account", "legs", "gpus")},
+    },
+    "sandbox": {"sandbox": "kind", "image": "image", "sandbox_binary": "binary"},
+    "github": {"token_file": "token_file", "api_url": "api_url"},
+}
+
+
 class Choices(dict[str, Any]):
-    """Each setting comes from its flag, else from the person at the terminal, else from the proposal."""
+    """Each setting comes from its flag, else from the person at the terminal, else from the proposal.
+
+    What the settings said before is the proposal, where they said anything.
+    """
 
     asks = False
+    before: dict[str, Any] = {}
 
     def settle(self, name: str, question: str, proposal: str | None, type: "click.Choice[str] | None" = None) -> None:
         if not self.get(name):
+            proposal = self.before.get(name) or proposal
             self[name] = click.prompt(question, default=proposal or "", type=type, err=True) if self.asks else proposal
 
     def secret(self, name: str, what: str, file: Path) -> None:
         """A key is never on a command line: it is in a file, typed unseen, or on stdin."""
+        self[name] = self[name] or self.before.get(name)
         key = sys.stdin.read() if self[name] == "-" else ""
         if not self[name] and self.asks:
             key = click.prompt(
@@ -80,25 +104,30 @@ def _absolute(path: str) -> str:
 @click.option("--gpu-type")
 @click.option("--account")
 @click.option("--legs", type=click.Choice(["job", "here"]), help="`here` where the nodes have no internet.")
-@click.option("--sandbox", type=click.Choice(["auto", "bubblewrap", "apptainer", "none"]), default="auto")
+@click.option("--sandbox", type=click.Choice(["auto", "bubblewrap", "apptainer", "none"]), help="Default: auto.")
 @click.option("--image", metavar="PATH", help="For Apptainer.")
 @click.option("--token-file", metavar="FILE", help="Holds a GitHub token; - reads the token from stdin.")
 @click.option("--api-url", help="For GitHub Enterprise.")
 @click.option("--bot", metavar="LOGIN", help="The author of commits.")
-@click.option("--gpus", help="GPU slots of a workstation; with --contract, GPUs for one evaluation.")
+@click.option(
+    "--gpus", type=click.IntRange(0), help="GPU slots of a workstation; with --contract, GPUs for one evaluation."
+)
 @click.option("--contract", is_flag=True, help="Draft a contract for the repository in this folder instead.")
 @click.option("--command", help="With --contract: what runs the benchmark.")
 @click.option("--metric", help="With --contract.")
-@click.option("--direction", help="With --contract: min or max.")
+@click.option("--direction", type=click.Choice(["min", "max"], case_sensitive=False), help="With --contract.")
 @click.option("--seed-env", help="With --contract.")
-@click.option("--minutes", help="With --contract: the limit of one evaluation.")
+@click.option("--minutes", type=Amount(0.01, 525_600), help="With --contract: the limit of one evaluation.")
 @click.option("--scope", metavar="PATH,PATH", help="With --contract: what the agent may change.")
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing, even on a terminal.")
-@click.option("--force", is_flag=True, help="Replace the file, and keep the old one as FILE.old.")
+@click.option("--force", is_flag=True, help="Write the file again, from its answers. The old one is FILE.old.")
 @root_option
 def init(root: str | None, contract: bool, yes: bool, force: bool, **flags: Any) -> None:
     """Find Slurm, the sandbox and the agent CLIs, and write commented settings. It asks on a terminal."""
-    home, chosen = Root.find(given_root(root)), Choices(flags)
+    home = Root.find(given_root(root))
+    chosen = Choices({name: f"{it:g}" if isinstance(it, int | float) else it for name, it in flags.items()})
+    if not contract and (stray := [name for name in _CONTRACT_QUESTIONS if name != "gpus" and chosen[name]]):
+        raise Refused(f"--{stray[0].replace('_', '-')} goes with --contract. Add that, or leave it out.")
     chosen.asks = sys.stdin.isatty() and not yes
     path = Path(CONTRACT_FILE).resolve() if contract else home.settings
     if path.exists() and not force:
@@ -111,32 +140,67 @@ def init(root: str | None, contract: bool, yes: bool, force: bool, **flags: Any)
 
 
 def _settings(root: Root, chosen: Choices) -> tuple[str, str]:
-    found = survey()
+    found, rest = survey(), _earlier_settings(root)
     say("\n".join(found.lines()))
     root.make()
+    # What `init` does not ask about stays in `rest`, and is written back as it was.
+    chosen.before = {name: rest[part].pop(key, None) for part, keys in _KEYS.items() for name, key in keys.items()}
     _choose_compute(chosen, found)
-    usable = [kind for kind in found.agents if chosen.asks or chosen["key_file"]]
-    chosen.settle("agent", "Agent", "command" if chosen["agent_command"] else next(iter(usable), "tuner"), AGENTS)
-    chosen["binary"] = found.agents.get(chosen["agent"])
-    if chosen["agent"] == "command":
-        chosen.settle("agent_command", "Its command", None)
-        words = shlex.split(chosen["agent_command"] or "")
-        chosen["agent_command"] = [_absolute(word) if os.path.isfile(word) else word for word in words]
-    elif chosen["agent"] != "tuner":
-        chosen.secret("key_file", "model key", root.path / "keys" / "model")
+    _choose_agent(root, chosen, found)
     if found.bubblewrap_problem and found.apptainer:
         chosen.settle("image", "An Apptainer image to run in", None)
     chosen["image"] = chosen["image"] and _absolute(chosen["image"])
-    chosen.settle("target", "A repository for the tick to start runs on (a path or owner/repo), if any", None)
-    names = [chosen["target"]] if isinstance(chosen["target"], str) else chosen["target"] or []
-    chosen["target"] = [_absolute(name) if os.path.isdir(os.path.expanduser(name)) else name for name in names if name]
-    if chosen["token_file"] or any(not name.startswith("/") for name in chosen["target"]):
+    chosen["sandbox_binary"] = found.apptainer if chosen["image"] else None
+    _choose_targets(chosen, rest.pop("targets", []))
+    if not rest["github"].get("app") and (chosen["token_file"] or any(it[0] != "/" for it in chosen["target"])):
         chosen.secret("token_file", "GitHub token", root.path / "keys" / "github")
-    text = render(root, "config.yaml", chosen=chosen, found=found)
+    bot = rest.pop("bot", None)
+    chosen["bot"] = {"login": chosen["bot"]} if chosen["bot"] else bot
+    chosen.update({name: chosen.get(name) or value for name, value in chosen.before.items()})
+    text = render(root, "config.yaml", chosen=chosen, found=found, rest=rest)
     Document("the new settings", text.encode()).validate(Settings)
-    if chosen["agent"] == "tuner" and found.agents:
-        say(f"The agent is the keyless tuner. For {next(iter(found.agents))}, run init again with --key-file.")
     return text, "outerloop doctor"
+
+
+def _earlier_settings(root: Root) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    with suppress(Refused):  # There are none, or they are being replaced because they are broken.
+        document = Document(str(root.settings), read_limited(root.settings, MAX_BYTES))
+        data = document.validate(Settings).model_dump(exclude_unset=True)
+    return {part: {} for part in _KEYS} | data
+
+
+def _choose_agent(root: Root, chosen: Choices, found: Survey) -> None:
+    earlier = chosen.before.pop("agent")
+    usable = [kind for kind in found.agents if chosen.asks or chosen["key_file"]]
+    proposal = earlier if earlier not in (None, "tuner") else next(iter(usable), "tuner")
+    chosen.settle("agent", "Agent", "command" if chosen["agent_command"] else proposal, AGENTS)
+    if chosen["agent"] != (earlier or "claude"):  # Another agent's key and model are of no use to this one.
+        chosen.before = {name: value for name, value in chosen.before.items() if name not in _KEYS["agent"]}
+    chosen["binary"] = chosen.before.get("binary") or found.agents.get(chosen["agent"])
+    if chosen["agent"] == "command":
+        chosen.settle("agent_command", "Its command", shlex.join(chosen.before.pop("agent_command", None) or []))
+        chosen["agent_command"] = _words(chosen["agent_command"])
+    elif chosen["agent"] != "tuner":
+        chosen.secret("key_file", "model key", root.path / "keys" / "model")
+    elif found.agents:
+        say(f"The agent is the keyless tuner. For {next(iter(found.agents))}, run init again with --key-file.")
+
+
+def _words(command: str) -> list[str]:
+    with suppress(ValueError):
+        if words := shlex.split(command):
+            return [_absolute(word) if os.path.isfile(word) else word for word in words]
+    raise Refused(
+        f"cannot read the agent's command {command!r}. Give --agent-command 'PROGRAM ARG', with quotes closed."
+    )
+
+
+def _choose_targets(chosen: Choices, earlier: list[str]) -> None:
+    if not chosen["target"] and not earlier:
+        chosen.settle("target", "A repository for the tick to start runs on (a path or owner/repo), if any", None)
+        chosen["target"] = [chosen["target"]] if chosen["target"] else []
+    chosen["target"] = [parse_target(name)[0] for name in chosen["target"]] or earlier
 
 
 def _choose_compute(chosen: Choices, found: Survey) -> None:
@@ -145,6 +209,8 @@ def _choose_compute(chosen: Choices, found: Survey) -> None:
         chosen.settle("partition", "Partition for work with no GPU", found.partition)
         chosen.settle("gpu_partition", "Partition for GPU work", found.gpu_partition)
         chosen.settle("account", "Account", next(iter(found.accounts), None))
+        if chosen["account"] and found.accounts and chosen["account"] not in found.accounts:
+            raise Refused(f"you have no account {chosen['account']!r}. Choose from {', '.join(found.accounts)}.")
         known = [partition.name for partition in found.partitions]
         for name in ",".join(filter(None, (chosen["partition"], chosen["gpu_partition"]))).split(","):
             if name and known and name not in known:

@@ -1,6 +1,7 @@
 """What the commands share."""
 
 import json
+import math
 import os
 import shlex
 import sys
@@ -17,6 +18,14 @@ from outerloop.store.runs import all_ids, resolve
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 root_option = click.option("--root", metavar="DIR", help="The state root.")
+
+
+class Amount(click.FloatRange):
+    """A range that NaN does not slip through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail(f"{value} is not a number.", param, ctx) if math.isnan(number) else number
 
 
 def given_root(root: str | None) -> str | None:
@@ -51,6 +60,8 @@ def run_id(world: World, prefix: str | None) -> str:
         and ((root.live / prefix).is_dir() or root.run(prefix).packed.exists())
     ):
         return prefix
+    if prefix and (named := [id for id in listing(root.campaigns) if id.startswith(prefix)]):
+        raise Refused(f"{named[0]} is a campaign. Use `outerloop campaign status` or `stop`, or name one of its runs.")
     if prefix is not None:
         return resolve(prefix, all_ids(root))
     live = {id: root.live / id / "00000001" for id in listing(root.live)}

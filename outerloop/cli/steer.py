@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from outerloop.cli.shared import emit, json_option, run_argument, run_id, say, with_world
+from outerloop.cli.shared import Amount, emit, json_option, run_argument, run_id, say, with_world
 from outerloop.common.errors import Refused
 from outerloop.kernel import chores, steering
 from outerloop.kernel.tick import Tick
@@ -15,7 +15,7 @@ from outerloop.views import status, text
 
 @click.command(epilog="Example: outerloop tick --loop")
 @click.option("--loop", is_flag=True, help="Keep sweeping, until Ctrl-C.")
-@click.option("--every", default=60.0, type=click.FloatRange(0.1), metavar="SECONDS", help="The pause of --loop.")
+@click.option("--every", default=60.0, type=Amount(0.1, 86400), metavar="SECONDS", help="The pause of --loop.")
 @json_option
 @with_world
 def tick(world: World, loop: bool, every: float, as_json: bool) -> None:

@@ -5,7 +5,7 @@ import sys
 import click
 from click.shell_completion import get_completion_class
 
-from outerloop.cli.shared import emit, json_option, paint, say, with_world
+from outerloop.cli.shared import Amount, emit, json_option, paint, say, with_world
 from outerloop.kernel.world import World
 from outerloop.setup import schedule as schedules
 from outerloop.setup.doctor import Doctor
@@ -35,19 +35,22 @@ def doctor(world: World, timeout: float, as_json: bool) -> None:
 
 @click.command(epilog="Examples: outerloop schedule; outerloop schedule --kind slurm --install")
 @click.option("--kind", type=click.Choice(schedules.KINDS), help="Default: cron where it is allowed.")
-@click.option("--every", default=5.0, type=click.FloatRange(0.01, 1440), metavar="MINUTES", help="Default: 5.")
+@click.option("--every", default=5.0, type=Amount(0.01, 1440), metavar="MINUTES", help="Default: 5.")
 @click.option("--install", "action", flag_value="install", help="Install it, in place of any earlier one.")
-@click.option("--remove", "action", flag_value="remove", help="Remove it.")
+@click.option("--remove", "action", flag_value="remove", help="Remove it, of whatever kind unless one is given.")
 @with_world
 def schedule(world: World, kind: str | None, every: float, action: str | None) -> None:
     """Print or install what runs the tick every few minutes."""
     world.root.make()
+    if action == "remove":
+        kinds = [kind] if kind else schedules.KINDS
+        gone = [it for it in kinds if schedules.plan(it, world.root, world.settings.compute, 1).remove()]
+        return print(
+            f"Removed: {', '.join(gone)}." if gone else f"No tick of {world.root.path} is scheduled on this host."
+        )
     planned = schedules.plan(kind, world.root, world.settings.compute, every)
     if action == "install":
         print(planned.install())
-    elif action == "remove":
-        planned.remove()
-        print(f"No {planned.kind} tick is scheduled for {world.root.path}.")
     else:
         files = planned.files()
         print("\n".join(f"# {name}\n{text}" if len(files) > 1 else text for name, text in files.items()), end="")

@@ -42,8 +42,6 @@ def _bars(world: World, id: str | None) -> Progress:
     for run in runs:
         for batch in (batch for batch in run.batches.values() if batch.closed_at is None):
             progress.add_task(
-                f"{run.id} {batch_title(batch)}",
-                total=len(batch.plan.params),
-                completed=ledger.done(run, batch, queue),
+                f"{run.id} {batch_title(batch)}", total=len(batch.plan.params), completed=ledger.done(run, batch, queue)
             )
     return progress

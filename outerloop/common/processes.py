@@ -34,13 +34,7 @@ def detach(command: list[str], log: Path, env: Mapping[str, str]) -> int:
     """Start a process that outlives this one and its terminal."""
     with open(log, "ab") as output:
         process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            env=env,
-            cwd="/",
-            start_new_session=True,
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, cwd="/", start_new_session=True
         )
     threading.Thread(target=process.wait, daemon=True).start()  # `tick --loop` must not collect zombies.
     return process.pid

@@ -189,9 +189,7 @@ def main(folder: Path, index: int) -> int:
         record["environment"] = _describe_machine(plan) if plan.results is None else ""
         record["elapsed"] = math.ceil(time.monotonic() - began)
         write_whole(
-            folder / f"{index}.json",
-            json.dumps(record, ensure_ascii=False).encode(errors="replace"),
-            durable=True,
+            folder / f"{index}.json", json.dumps(record, ensure_ascii=False).encode(errors="replace"), durable=True
         )
     codes = [ran["exit_code"] or int(ran["timed_out"]) for ran in record["sides"].values()]
     return max([int("error" in record), *codes])

@@ -68,20 +68,8 @@ class Slurm:
             "cpus-per-task": resources.cpus or settings.cpus,
             "mem": resources.memory or settings.memory,
         }
-        fixed = [
-            "--parsable",
-            "--hold",
-            "--no-requeue",
-            "--nodes=1",
-            "--export=ALL",
-            "--chdir=/",
-            "--open-mode=append",
-        ]
-        return [
-            *settings.extra_args,
-            *fixed,
-            *(f"--{name}={value}" for name, value in options.items() if value),
-        ]
+        fixed = ["--parsable", "--hold", "--no-requeue", "--nodes=1", "--export=ALL", "--chdir=/", "--open-mode=append"]
+        return [*settings.extra_args, *fixed, *(f"--{name}={value}" for name, value in options.items() if value)]
 
     def _minutes(self, spec: JobSpec, partition: str | None) -> int:
         """Slurm would accept a job that is too long for its partition, and never start it."""

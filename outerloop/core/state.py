@@ -196,6 +196,12 @@ class Run(Mutable):
         return next(filter(None, reports), "")
 
     @property
+    def headline(self) -> str:
+        """The report's first line that says something."""
+        lines = (line.strip("# \t") for line in self.report.splitlines())
+        return next((it for it in lines if it.lower().rstrip(":") not in ("", "report", "summary", "idea")), "")
+
+    @property
     def usd(self) -> float:
         return sum(leg.end.usage.usd or 0 for leg in self.legs if leg.end)
 

@@ -60,7 +60,7 @@ def judge_no_loss(
 def score(benchmark: Benchmark, pairs: Sequence[Pair]) -> Verdict:
     """Means alone, for ranking candidates. A score claims nothing."""
     verdict = _means(benchmark, pairs)
-    return _said(verdict, False, f"{len(pairs)} pairs were scored, with no test of a gain")
+    return _said(verdict, False, f"a mean {benchmark.metric} of {verdict.candidate:.6g}, with no test of a gain")
 
 
 _WON = {

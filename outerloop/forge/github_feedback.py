@@ -11,12 +11,7 @@ from outerloop.forge.text import is_marked
 
 LINE = "line-"  # Starts the id of a comment on a line: the only kind with a thread.
 # Anything else is a failure, so that a conclusion GitHub adds later is never green.
-_RUNS: dict[str | None, Checks] = {
-    None: "pending",
-    "success": "green",
-    "neutral": "green",
-    "skipped": "green",
-}
+_RUNS: dict[str | None, Checks] = {None: "pending", "success": "green", "neutral": "green", "skipped": "green"}
 _STATUSES: dict[str, Checks] = {"pending": "pending", "success": "green"}
 _WORST_FIRST: tuple[Checks, ...] = ("failed", "unknown", "pending", "green")
 

@@ -121,11 +121,7 @@ class Http:
         request = f"{who} {verb} {url}"
         self._respect_hold(who)
         self._respect_hold(request)
-        headers = {
-            **_HEADERS,
-            "Authorization": f"Bearer {token}",
-            **({"If-None-Match": etag} if etag else {}),
-        }
+        headers = {**_HEADERS, "Authorization": f"Bearer {token}", **({"If-None-Match": etag} if etag else {})}
         retrying = Retrying(
             retry=retry_if_exception_type(_Outage),
             stop=stop_after_attempt(3 if verb == "GET" else 1) | stop_after_delay(self._timeout),

@@ -46,10 +46,7 @@ def wrap_up(world: World, run: Run) -> list[ev.Event]:
         wrapped = ev.WrappedUp(problem=str(error))
     threads = [run.start.issue.number] if run.start.issue and run.end.outcome != "merged" else []
     threads += [run.pull.number] if run.pull and run.pull.state == "open" else []
-    return [
-        wrapped,
-        *(ev.PostQueued(key=f"{run.id}-end-{number}", number=number, text=report) for number in threads),
-    ]
+    return [wrapped, *(ev.PostQueued(key=f"{run.id}-end-{number}", number=number, text=report) for number in threads)]
 
 
 def archive(world: World, run: Run, edition: str) -> list[ev.Event]:
@@ -70,10 +67,7 @@ def _push(world: World, run: Run, branch: str, advance: Callable[[World, Run, st
 
     forge, mirror = world.forge(run.start.target), world.mirror(run.start.target)
     tries = Retrying(
-        retry=retry_if_exception_type(Behind),
-        stop=stop_after_attempt(PUSH_TRIES),
-        wait=wait_random(0, 1),
-        reraise=True,
+        retry=retry_if_exception_type(Behind), stop=stop_after_attempt(PUSH_TRIES), wait=wait_random(0, 1), reraise=True
     )
     try:
         for attempt in tries:

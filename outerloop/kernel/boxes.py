@@ -38,12 +38,7 @@ def visible_mounts(world: World, contract: Contract | None, holdouts: Sequence[s
 
 
 def make_box(
-    world: World,
-    chosen: SandboxKind,
-    contract: Contract | None,
-    *,
-    gpus: bool = False,
-    holdouts: Sequence[str] = (),
+    world: World, chosen: SandboxKind, contract: Contract | None, *, gpus: bool = False, holdouts: Sequence[str] = ()
 ) -> Box:
     """`chosen` is what `auto` came to when the run started. A node where it fails never falls back to less."""
     settings, visible = world.settings.sandbox, visible_mounts(world, contract, holdouts)

@@ -15,7 +15,7 @@ from outerloop.core.records import Lane, Sealed
 from outerloop.core.state import Run
 from outerloop.core.target import Admitted
 from outerloop.core.transitions import IllegalEvent
-from outerloop.kernel import preparing, starting, steering
+from outerloop.kernel import observe, preparing, starting, steering
 from outerloop.kernel.driver import QUICK, Driver, Loop
 from outerloop.kernel.world import World
 from outerloop.spec.contract import Contract, Scope
@@ -124,6 +124,7 @@ def _lane(world: World, campaign: Campaign, draw: cj.Draw) -> list[ev.Event]:
     template, seeds = campaign.start.template, campaign.start.screening_seeds
     # A lane is scored on its own benchmark alone. The suite is for the winner's gate.
     benchmark, scope = requests.screening(campaign.benchmark, len(seeds)), template.contract.scope
+    benchmark = benchmark.model_copy(update={"gate": benchmark.gate.model_copy(update={"submits": 1})})
     narrowed = {"benchmarks": [benchmark, *(it for it in template.contract.benchmarks if it.name != benchmark.name)]}
     contract = template.contract.model_copy(update=narrowed | {"scope": Scope(allowed=scope.allowed + scope.shared)})
     if not draw.parents:
@@ -147,14 +148,33 @@ def _lane(world: World, campaign: Campaign, draw: cj.Draw) -> list[ev.Event]:
 def _winner(world: World, campaign: Campaign) -> list[ev.Event]:
     template, winner = campaign.start.template, campaign.winners[-1]
     mirror, node = world.mirror(template.target), campaign.nodes[winner.node]
+    base, tree, contract = _on_todays_base(world, campaign, mirror.tree(node.commit or ""))
     message = f"Improve {template.benchmark}\n\nOuterloop-Campaign: {campaign.id}\nOuterloop-Run: {winner.run}\n"
-    commit = mirror.commit(mirror.tree(node.commit or ""), {}, [template.base], message, template.bot)
-    started = _run(campaign, winner.run, template.contract, winner.gpu_seconds, winner.usd, kind="winner", start=commit)
-    run, paths = fold(None, started, world.now()), mirror.changed(template.base, commit)
-    return [
-        started,
-        requests.submit(run, _sealed(world, template, commit), paths, views.lineage_report(campaign, node)),
-    ]
+    commit = mirror.commit(tree, {}, [base], message, template.bot)
+    started = _run(
+        campaign, winner.run, contract, winner.gpu_seconds, winner.usd, kind="winner", start=commit, base=base
+    )
+    run, paths = fold(None, started, world.now()), mirror.changed(base, commit)
+    requests.check_scope(run, paths)
+    return [started, requests.submit(run, _sealed(world, started, commit), paths, views.lineage_report(campaign, node))]
+
+
+def _on_todays_base(world: World, campaign: Campaign, tree: str) -> tuple[str, str, Contract]:
+    """The base, tree and contract for the winner's gate. A campaign can take days, and the base moves meanwhile.
+
+    Where the two do not merge, it stays on the campaign's base, and its agent hears of the conflict as on any PR.
+    """
+    template, mirror = campaign.start.template, world.mirror(campaign.start.template.target)
+    tip = observe.tip_if_reachable(world, fold(None, template, world.now()))
+    if tip and tip.commit != template.base and tip.contract and tip.contract.named(template.benchmark):
+        # What is new is the step from the last of this campaign's winners that the base has taken in.
+        earlier = (world.journal(winner.run).read() for winner in campaign.winners[:-1])
+        commits = [run.start.start for run in earlier if run and run.start.start]
+        origin = next((it for it in reversed(commits) if mirror.holds(tip.commit, it)), template.base)
+        step = mirror.commit(tree, {}, [origin], "A campaign's best", template.bot)
+        if merged := mirror.merged_tree(step, tip.commit):
+            return tip.commit, merged, tip.contract
+    return template.base, tree, template.contract
 
 
 def _sealed(world: World, template: ev.Started, commit: str) -> Sealed:

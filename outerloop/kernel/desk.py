@@ -206,10 +206,7 @@ class Desk:
         wanted = [it for it in (*pushed, *run.required, run.bases[-1]) if not mirror.holds(run.start.base, it)]
         if wanted:
             workspace.bundle(
-                mirror,
-                self.world.root.run(run.id).results / ".upstream.bundle",
-                wanted + anchors,
-                run.start.base,
+                mirror, self.world.root.run(run.id).results / ".upstream.bundle", wanted + anchors, run.start.base
             )
         return json.dumps({"anchors": anchors, "merge": list(dict.fromkeys(wanted))})
 

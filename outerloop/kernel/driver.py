@@ -89,7 +89,7 @@ class Driver(Loop[Run, ev.Event, fx.Effect]):
             observe.read_records(world, run, queue, self._records)
         holders = [lease.holder for lease in (run.leg and run.leg.lease, run.forge_lease) if lease]
         lens = review.next_lens(run)
-        kind = (world.settings.reviewing if lens else world.settings.agent).kind
+        kind = world.agent(run, reviewing=bool(lens)).kind
         return Seen(
             now=now,
             me=world.me,

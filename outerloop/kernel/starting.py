@@ -37,24 +37,28 @@ class Source:
     notices: list[str] = field(default_factory=list)
 
 
-def canonical(world: World, name: str) -> str:
-    """`owner/repo`, or an absolute path."""
+def parse_target(name: str) -> tuple[str, str | None]:
+    """`owner/repo`, or an absolute path; and the host, where a URL gave one."""
     path = Path(unquote(name.removeprefix("file://")) if name.startswith("file://") else name).expanduser()
     if name and path.is_dir():
         path = path.resolve().parent if path.resolve().name == ".git" else path.resolve()
         if not (path / ".git").exists() and not (path / "HEAD").is_file():
             raise Refused(f"{path} is not the top of a git repository. Give the folder that holds .git.")
-        return str(path)
+        return str(path), None
     match = re.fullmatch(r"(?:https?://([^/]+)/|git@([^:]+):)?(\w[\w-]*/[\w.-]+?)(?:\.git)?/?", name)
     if not match or not match[3].rpartition("/")[2].strip("."):
         shown = re.sub(r"//[^/]*@", "//", name)
         raise Refused(f"the target {shown!r} is neither a folder nor owner/repo. Check the path or the name.")
-    site = urlsplit(world.forge(match[3]).url).hostname
-    if (host := urlsplit(f"//{match[1] or match[2] or ''}").hostname) and host.removeprefix("www.") != site:
+    return match[3], urlsplit(f"//{match[1] or match[2] or ''}").hostname
+
+
+def canonical(world: World, name: str) -> str:
+    target, host = parse_target(name)
+    if host and host.removeprefix("www.") != (site := urlsplit(world.forge(target).url).hostname):
         raise Refused(
             f"the target is on {host}, and the settings point to {site}. Set github.api_url, or give a clone's path."
         )
-    return match[3]
+    return target
 
 
 def open_target(world: World, name: str, branch: str | None = None) -> Source:

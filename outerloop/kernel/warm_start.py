@@ -40,8 +40,8 @@ def replay(
 
 def _gain_of(world: World, prefix: str) -> bytes:
     """What a run was credited for, or a lane scored for, or the best of a campaign."""
-    campaigns = listing(world.root.campaigns)
-    id = resolve(prefix, all_ids(world.root) + campaigns)
+    campaigns = [id for id in listing(world.root.campaigns) if id.startswith(prefix)]
+    id = resolve(prefix, campaigns or all_ids(world.root))
     if id in campaigns:
         best = world.campaign(id).state.best
         id = best.draw.id if best else f"{id}r0"

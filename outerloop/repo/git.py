@@ -38,12 +38,7 @@ def git(
     cwd: Path | None = None,
 ) -> bytes:
     inherited = {k: v for k, v in os.environ.items() if k in _INHERITED or k.lower().endswith("_proxy")}
-    fixed = {
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "GIT_TERMINAL_PROMPT": "0",
-        "LC_ALL": "C",
-    }
+    fixed = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
     config = [word for setting in _CONFIG for word in ("-c", setting)]
     try:
         done = subprocess.run(

@@ -168,10 +168,7 @@ class Mirror:
     def commit(self, tree: str | None, edits: Edits, parents: Sequence[str], message: str, bot: Identity) -> str:
         """Commit `tree` with the edits made to it, as the bot, and pin the result."""
         who = f"{bot.name} <{bot.email}> {int(time.time())} +0000"
-        stream = [
-            f"commit refs/import\nmark :1\nauthor {who}\ncommitter {who}\n".encode(),
-            _data(message.encode()),
-        ]
+        stream = [f"commit refs/import\nmark :1\nauthor {who}\ncommitter {who}\n".encode(), _data(message.encode())]
         stream += [f"{'merge' if at else 'from'} {parent}\n".encode() for at, parent in enumerate(parents)]
         stream.append(f'M 040000 {tree} ""\n'.encode() if tree else b"deleteall\n")
         stream += [b"D %s\n" % _quoted(path) for path, blob in edits.items() if not blob]

@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from outerloop.common.errors import Refused
@@ -30,6 +31,8 @@ def read_patch(path: Path) -> bytes:
         raise Refused(f"too large: the limit is {MAX_PATCH // MIB} MiB")
     if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         patch = decode(patch).encode()
+    if patch.startswith(b"\x1b["):
+        patch = re.sub(rb"\x1b\[[\d;]*m", b"", patch)
     # Git ends its own header lines with LF alone, even in the patch of a CRLF file.
     if re.search(rb"^(diff --git|\+\+\+) .*\r$", patch, re.M):
         patch = patch.replace(b"\r\n", b"\n")
@@ -49,9 +52,9 @@ def apply(mirror: Mirror, tree: str, patch: bytes, out_of_scope: Callable[[list[
     for name in names:
         if name.startswith("/") or {"..", ".git"} & set(name.lower().split("/")):
             raise Refused(f"escaping the tree: it names {name}")
-    prefixed = any(name.startswith(("a/", "b/")) for name in names)
+    prefixed = any(re.match("[abciwo]/", name) for name in names)  # The last four are diff.mnemonicPrefix's.
     try:
-        result = mirror.apply(tree, patch, "--3way", "-p1" if prefixed else "-p0")
+        result = _either_line_end(mirror, tree, patch, "-p1" if prefixed else "-p0")
     except GitError as error:
         _check_scope(out_of_scope([name[2:] if prefixed else name for name in names[:2] if " " not in name]))
         cause = [line.removeprefix("error: ") for line in error.stderr.splitlines() if line.startswith("error: ")]
@@ -60,6 +63,16 @@ def apply(mirror: Mirror, tree: str, patch: bytes, out_of_scope: Callable[[list[
         raise Refused("not applying: the base has this change already")
     _check_scope(out_of_scope(mirror.changed(tree, result)))
     return result
+
+
+def _either_line_end(mirror: Mirror, tree: str, patch: bytes, strip: str) -> str:
+    """Once every line ends in CRLF, a patch no longer says whether the lines of its file did."""
+    try:
+        return mirror.apply(tree, patch, "--3way", strip)
+    except GitError as error:
+        with suppress(GitError):
+            return mirror.apply(tree, re.sub(rb"(?m)^(?!--- |\+\+\+ )([-+ ].*)\n", rb"\1\r\n", patch), strip)
+        raise error from None
 
 
 def _check_scope(outside: list[str]) -> None:

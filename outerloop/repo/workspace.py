@@ -24,15 +24,7 @@ def create(mirror: Mirror, path: Path, start: str, base: str, bot: Identity) -> 
         (draft / ".git" / "info" / "exclude").write_text("/.outerloop/\n__pycache__/\n", encoding="utf-8")
         run("config", "user.name", bot.name)
         run("config", "user.email", bot.email)
-        run(
-            "fetch",
-            "--quiet",
-            "--no-tags",
-            "--update-shallow",
-            str(mirror.path),
-            f"{base}:refs/heads/base",
-            start,
-        )
+        run("fetch", "--quiet", "--no-tags", "--update-shallow", str(mirror.path), f"{base}:refs/heads/base", start)
         run("reset", "--quiet", "--hard", start)
         if start != base:
             with suppress(GitError):  # A conflict is left in the files, for the agent.

@@ -54,12 +54,7 @@ class Box:
 
 def python_mounts() -> list[str]:
     """This Python with its packages, for the in-leg client, the tuner and the tasks."""
-    paths = {
-        sys.prefix,
-        sys.base_prefix,
-        os.path.realpath(sys.base_prefix),
-        os.path.dirname(outerloop.__file__),
-    }
+    paths = {sys.prefix, sys.base_prefix, os.path.realpath(sys.base_prefix), os.path.dirname(outerloop.__file__)}
     link = sys.executable
     while os.path.islink(link):  # A venv may reach its Python by way of another name for the same folder.
         link = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))

@@ -165,8 +165,15 @@ class Doctor:
 
     def _target(self, name: str) -> str:
         source = starting.open_target(self.world, name)
-        names = ", ".join(benchmark.name for benchmark in source.contract.benchmarks)
-        return f"{self.world.forge(source.target).check()}; its contract has {names}"
+        access, able, refusals = self.world.forge(source.target).check(), [], []
+        for benchmark in source.contract.benchmarks:
+            try:
+                able.append(starting.plan_run(self.world, source, benchmark.name).benchmark)
+            except Refused as refusal:
+                refusals.append(f"no run can start on {benchmark.name}: {refusal}")
+        if refusals:
+            raise (Caution if able else Failure)(refusals[0])
+        return f"{access}; runs can start on {', '.join(able)}"
 
     def _tick(self) -> str:
         if not self.world.root.last_tick.exists():

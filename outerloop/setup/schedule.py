@@ -79,17 +79,26 @@ class Schedule:
         self._edit_table(files[self.kind])
         return f"Installed in your {self._table} on {os.uname().nodename}: a tick every {self.minutes:g} minutes."
 
-    def remove(self) -> None:
+    def remove(self) -> bool:
+        """Whether there was one. Nothing is touched where there was not."""
         if self.kind == "systemd":
-            with suppress(Unavailable):  # It was never enabled.
-                ask("systemctl", "--user", "disable", "--now", f"{self.name}.timer")
-            for unit in self._units.glob(f"{self.name}.*"):
+            if units := list(self._units.glob(f"{self.name}.*")):
+                with suppress(Unavailable):  # It was never enabled.
+                    ask("systemctl", "--user", "disable", "--now", f"{self.name}.timer")
+            for unit in units:
                 unit.unlink()
-        elif self.kind == "slurm":
-            (self.root.path / "tick.sbatch").unlink(missing_ok=True)  # A tick that is running finds no successor.
-            ask("scancel", f"--name={self.name}", f"--user={os.getuid()}", "--state=PENDING")
-        else:
+            return bool(units)
+        if self.kind == "slurm":
+            if found := (self.root.path / "tick.sbatch").exists():
+                (self.root.path / "tick.sbatch").unlink()  # A tick that is running finds no successor.
+                ask("scancel", f"--name={self.name}", f"--user={os.getuid()}", "--state=PENDING")
+            return found
+        found = False
+        with suppress(Unavailable):  # This site has no such table, or bans it.
+            found = self.name in _read_table(self._table)
+        if found:
             self._edit_table("")
+        return found
 
     @property
     def _units(self) -> Path:
@@ -123,8 +132,10 @@ def best_kind(compute: ComputeSettings) -> str:
 
 def plan(kind: str | None, root: Root, compute: ComputeSettings, minutes: float) -> Schedule:
     kind = kind or best_kind(compute)
-    if kind in ("cron", "scrontab") and (minutes != int(minutes) or minutes > 59):
-        raise Refused(f"cron counts whole minutes up to 59, not {minutes:g}. Change --every.")
+    if kind in ("cron", "scrontab") and (minutes < 1 or minutes % 1 or 60 % minutes):
+        raise Refused(
+            f"cron needs whole minutes that divide an hour, such as 1, 5 or 30, not {minutes:g}. Change --every."
+        )
     # cron gives a bare PATH, and no variable of the login shell.
     folders = [os.path.dirname(path) for path in map(shutil.which, _PROGRAMS) if path]
     env = {"PATH": ":".join(dict.fromkeys([*folders, "/usr/bin", "/bin"]))}

@@ -38,7 +38,7 @@ def reading(run: Run) -> dict[str, float]:
     for measured in measurements(run, trial):
         for failure in measured.failures.values():
             advice = f"`outerloop logs {run.id} gate` has its whole output."
-            raise Failure(f"{benchmark.name} ended in {failure}. {advice}\n{failure.excerpt}".rstrip())
+            raise Failure(f"the benchmark {benchmark.name} failed: {failure}. {advice}\n{failure.excerpt}".rstrip())
         wanted = [benchmark.metric, *(guard.metric for guard in benchmark.guards)]
         if missing := [name for name in wanted if name not in measured.base]:
             raise Failure(f"{benchmark.name} gave no finite {missing[0]}, which a guard needs. Print it too.")

@@ -10,15 +10,7 @@ from outerloop.spec.reading import MAX_BYTES, Document, Where, nearest
 from outerloop.spec.settings import Settings
 
 # Keys of the outerloop-science contract format that have no meaning here.
-_UNUSED = (
-    "steward",
-    "channels",
-    "suite",
-    "guidance",
-    "review_topup",
-    "attempt_job_minutes",
-    "followup_job_minutes",
-)
+_UNUSED = ("steward", "channels", "suite", "guidance", "review_topup", "attempt_job_minutes", "followup_job_minutes")
 
 
 def load_settings(path: Path) -> Settings:

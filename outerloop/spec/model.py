@@ -9,11 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 class Spec(BaseModel):
     model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        defer_build=True,
-        allow_inf_nan=False,
-        str_strip_whitespace=True,
+        extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False, str_strip_whitespace=True
     )
 
 

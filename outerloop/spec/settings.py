@@ -89,8 +89,7 @@ class SandboxSettings(Spec):
     image: HostPath | None = None
     binary: Program | None = None
     mounts: dict[
-        Name,
-        Annotated[MountSettings, BeforeValidator(lambda it: {"path": it} if isinstance(it, str) else it)],
+        Name, Annotated[MountSettings, BeforeValidator(lambda it: {"path": it} if isinstance(it, str) else it)]
     ] = {}
     network: bool = True
     env: dict[Variable, Text] = {}

@@ -134,11 +134,7 @@ class Journal(Generic[S, E]):
 
     def append(self, events: Sequence[E]) -> bool:
         """Record a decision made on `state`. False where another writer came first."""
-        body = {
-            "v": FORMAT,
-            "at": round(self._clock(), 3),
-            "events": [it.model_dump(mode="json") for it in events],
-        }
+        body = {"v": FORMAT, "at": round(self._clock(), 3), "events": [it.model_dump(mode="json") for it in events]}
         raw = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode(errors="replace") + b"\n"
         raw = self._secrets.redact_bytes(raw) if self._secrets else raw
         won = False
@@ -193,7 +189,8 @@ class Journal(Generic[S, E]):
 
     def _newer(self, number: int, how: str) -> Unreadable:
         ours = f"outerloop {outerloop.__version__}, format {FORMAT}"
-        message = f"{self._file(number)} was written by a newer kernel ({how}). This is {ours}; upgrade it."
+        where = self._file(number) if self.folder.exists() else self.packed
+        message = f"{where} was written by a newer kernel ({how}). This is {ours}; upgrade it."
         return Unreadable(message, number, newer=True)
 
     def _fold(self, body: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import sqlite3
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 from outerloop.common.files import write_whole
@@ -28,12 +29,19 @@ def add(folder: Path, text: str) -> bool:
 
 def split(markdown: str) -> list[str]:
     """A file's lessons: its sections; or, with no subheadings, its list items and paragraphs."""
-    sections = [it.strip() for it in re.split(r"(?m)^(?=#{1,6} )", markdown)]
+    sections = _cut(markdown, r"^(?=#{1,6} )")
     sections = [it for it in sections if it and not re.fullmatch(r"#+ .*", it)]
     if len(sections) != 1:
         return sections
     body = re.sub(r"\A#+ .*", "", sections[0])
-    return [it.strip() for it in re.split(r"(?m)\n\s*\n|^(?=[-*] |\d+\. )", body) if it.strip()]
+    return list(filter(None, _cut(body, r"\n[ \t]*\n|^(?=[-*] |\d+\. )")))
+
+
+def _cut(markdown: str, pattern: str) -> list[str]:
+    """Split at the pattern, but never inside fenced code."""
+    found = re.finditer(rf"^(```+|~~~+).*?(?:^\1|\Z)|{pattern}", markdown, re.MULTILINE | re.DOTALL)
+    cuts = [0, *(match.start() for match in found if not match[1]), len(markdown)]
+    return [markdown[start:end].strip() for start, end in pairwise(cuts)]
 
 
 def newest(folder: Path, count: int) -> list[str]:

@@ -136,7 +136,8 @@ def lineage_report(campaign: Campaign, winner: Node) -> str:
 def least_budget(campaign: Campaign) -> str:
     each, budgets = rules.screening_cost(campaign), campaign.start.template.contract.budgets
     total = campaign.start.lanes * each + budget.gate_share(campaign.benchmark, budgets.gpu_seconds)
-    return (
-        f"Give --gpu-hours at least {budget.hours(total)}, gpu_hours_per_run at least {budget.hours(each)}, "
-        f"and --usd over ${rules.LEAST_USD:g} a lane."
-    )
+    if budgets.gpu_seconds < each:
+        return f"Set gpu_hours_per_run to at least {budget.hours(each)}, or lower --screen."
+    if campaign.limits.gpu_seconds is not None and campaign.limits.gpu_seconds < total:
+        return f"Give --gpu-hours at least {budget.hours(total)}."
+    return f"Give --usd over ${rules.LEAST_USD:g} a lane."

@@ -32,11 +32,7 @@ def as_json(root: Root, run: Run) -> dict[str, Any]:
         "verdicts": [verdict_json(trial.verdict) for trial in run.trials if trial.verdict],
         "budget": {
             "gpu_seconds": {"limit": budget.limit(run), "remaining": budget.remaining(run)} | asdict(budget.spend(run)),
-            "usd": {
-                "limit": run.start.contract.budgets.usd_per_run,
-                "used": run.usd,
-                "complete": cost_is_known(run),
-            },
+            "usd": {"limit": run.start.contract.budgets.usd_per_run, "used": run.usd, "complete": cost_is_known(run)},
         },
         "legs": [
             {"number": leg.lease.number, "lens": leg.lease.lens, "ended": leg.end and leg.end.how}
@@ -112,8 +108,8 @@ def _progress(run: Run, batch: Batch, queue: Queue | None) -> str:
 
 def needs(run: Run) -> str | None:
     """What only a person can do."""
-    if run.end:
-        return text.line(run.end.reason, 300) if run.end.outcome == "failed" else None
+    if run.end:  # Whoever waited on a lane or a measurement has been told of its failure.
+        return text.line(run.end.reason, 300) if run.end.outcome == "failed" and run.start.kind == "research" else None
     for area, trouble in run.troubles.items():
         if trouble.count >= STUBBORN or area == "merge":
             return f"fix this: {text.line(trouble.reason, 300)}"
@@ -131,6 +127,8 @@ def needs(run: Run) -> str | None:
 def summary(run: Run, verdict: Verdict) -> str:
     digits = run.benchmark.display_digits
     said = f"{'credited' if verdict.credited else 'not credited'}: {verdict.reason}"
+    if run.trials[0].plan.test in ("score", "once"):  # There is no credit to be had.
+        said = verdict.reason
     if verdict.gain is None:
         return said
     interval = f" [{', '.join(text.signed(it, digits) for it in verdict.interval)}]" if verdict.interval else ""

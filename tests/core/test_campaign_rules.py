@@ -156,4 +156,6 @@ def test_lessons_are_kept_once_and_found_by_their_stems(tmp_path):
     notes = "# Notes\n\n## Warmup\nWarming up the rate helped.\n\n## Dropout\nDropout hurt.\n## Size\nWider is slower."
     assert [lessons.add(tmp_path, lesson) for lesson in lessons.split(notes) * 2] == [True] * 3 + [False] * 3
     assert lessons.search(tmp_path, 'does it "help" to (warm*', 1) == ["## Warmup\nWarming up the rate helped."]
+    fenced = "## Rate\n```sh\n# set it\n\nlr=1\n```"
+    assert lessons.split(f"{fenced}\n## Next\nMore.") == [fenced, "## Next\nMore."]
     assert lessons.split("# Notes\n- one\n- two\n  continued\n\nthree") == ["- one", "- two\n  continued", "three"]

@@ -76,7 +76,9 @@ def test_a_winner_that_was_only_lucky_on_the_screening_seeds_gets_no_pr(lab):
 
 
 def test_a_stuck_lane_times_out_and_a_stopped_campaign_can_be_extended(lab):
-    lab.target()
+    lab.target(
+        files={"bench.py": "exec(open('src/model.py').read()); print('loss:', LOSS)"}, benchmark={"seed_env": None}
+    )
     lab.agent("time.sleep(600 * os.environ['OUTERLOOP_RUN'].endswith('l1'))" + CLIMBER)
     (lab.folder / "notes.md").write_text("- The base likes small numbers.\n")
     id = start(lab, "--lanes", 2, "--rounds", 9, "--goal", "loss < 0.1", "--lessons", "notes.md")["id"]
@@ -104,6 +106,14 @@ def test_a_stuck_lane_times_out_and_a_stopped_campaign_can_be_extended(lab):
     extended = lab.json("campaign", "extend", id[:5], "--rounds", 3, "--goal", "score <= 0.4", "--wait")
     assert (extended["stop_reason"], extended["rounds"]) == ("goal", 2) and extended["pr"]
     assert "--goal" in lab.refusal("campaign", "extend", id)
+    assert "is a campaign" in lab.refusal("cancel", id)
+
+    # The next winner must beat the base as it is once this one has been merged.
+    lab.cli("pr", "merge", extended["winner"])
+    again = lab.json("campaign", "extend", id, "--goal", "score <= 0.2", "--wait")
+    [verdict] = lab.json("status", again["winner"])["verdicts"]
+    assert verdict["base"] < 0.3 and verdict["credited"]
+    assert git(lab.repo, "rev-parse", f"{again['pr']['branch']}^") == git(lab.repo, "rev-parse", "main")
     assert "Shrinking helps" in lab.cli("lessons", lab.repo, "shrink").stdout
 
 

@@ -24,14 +24,21 @@ def diagnoses(lab, code=0):
 
 def test_init_finds_the_cluster_and_doctor_proves_it(slurm_lab):
     lab = slurm_lab
-    lab.target()
+    lab.target(benchmark={"tune": {"file": "src/params.json", "space": {"depth": [1, 2]}}})
+    lab.configure(sandbox={"kind": "auto", "mounts": {"data": str(lab.repo)}})
+    lab.settings["compute"] = {"nice": 7}
+    lab.configure()
     assert "--force" in lab.refusal("init")
+    assert "neither a folder nor owner/repo" in lab.refusal("init", "--force", "--target", "./nope")
+    assert "goes with --contract" in lab.refusal("init", "--force", "--metric", "loss")
+    assert "--agent-command" in lab.refusal("init", "--force", "--agent-command", "sh 'a")
     assert "no partition 'gpux'" in lab.refusal("init", "--force", "--gpu-partition", "gpux")
     lab.cli("init", "--force", "--target", "target")
     assert "lab-bot" in (lab.root / "config.yaml.old").read_text()
     written = settings(lab)
     assert written["targets"] == [str(lab.repo)] and written["agent"] == {"kind": "tuner"}
     assert {"kind": "slurm", "partition": "cpu", "gpu_partition": "gpu"}.items() <= written["compute"].items()
+    assert (written["bot"], written["compute"]["nice"]) == (lab.settings["bot"], 7) and written["sandbox"]["mounts"]
     found = diagnoses(lab)
     assert {found[name][0] for name in ("job", "accounting", "GPU queue", "agent", f"target {lab.repo}")} == {"ok"}
     assert found["tick"][0] == "warning" and "outerloop schedule" in found["tick"][1]
@@ -70,11 +77,11 @@ def test_each_failure_of_doctor_comes_with_its_fix(slurm_lab):
         lab.configure(compute={"partition": "nowhere"}, storage={"min_free_mb": 1e12})
         lab.configure(agent={"kind": "command", "command": ["no-such-agent"]})
         found = diagnoses(lab, code=1)
-    assert found["target acme/speedrun"][0] == "ok"
     fixes = {
         "job": "compute.partition",
         "storage": "outerloop gc",
         "agent": "agent.command",
+        "target acme/speedrun": "no run can start on loss",
         "target acme/missing": "Check the target's name",
         "tick": "outerloop schedule",
     }
@@ -109,7 +116,7 @@ def test_the_job_that_resubmits_itself_keeps_ticking_until_it_is_removed(slurm_l
         lab.cli("schedule", "--kind", "slurm", "--every", 0.02, "--install")
     stamp = lab.root / "last-tick.json"
     wait_for(lambda: stamp.exists() and (ticks.add(stamp.stat().st_mtime_ns) or len(ticks) >= 3), "three ticks")
-    lab.cli("schedule", "--kind", "slurm", "--remove")
+    assert lab.cli("schedule", "--remove").stdout == "Removed: slurm.\n"
     wait_for(lambda: "outerloop-tick" not in slurm.run("squeue", "-h", "-o", "%j"), "the chain to end")
     assert (lab.root / "tick.log").read_text() == ""
 

@@ -30,14 +30,16 @@ def test_a_patch_is_the_same_however_it_was_saved(lab):
     )
     forms = [text.replace("\n", end).encode() for text in (plain, mailed) for end in ("\n", "\r\n")]
     forms += [plain.encode("utf-8-sig"), plain.replace("\n", "\r\n").encode("utf-16"), plain.rstrip().encode()]
-    forms.append(git(lab.repo, "diff", "--no-prefix", "main").encode())
+    for command in ("diff --no-prefix", "diff --color=always", "-c diff.mnemonicPrefix=true diff"):
+        forms.append(git(lab.repo, *command.split(), "main").encode())
     for form in forms:
         assert applied(lab, form) == {"src/model.py": b"LOSS = 0.5\n", "src/né w.py": b"x = 1\n"}
 
 
 def test_the_patch_of_a_crlf_file_keeps_its_line_ends(lab):
     lab.target(files={"src/dos.txt": "a\r\n"})
-    assert applied(lab, diff("src/dos.txt", "a\r", "b\r").encode()) == {"src/dos.txt": b"b\r\n"}
+    for patch in (diff("src/dos.txt", "a\r", "b\r"), diff("src/dos.txt", "a", "b").replace("\n", "\r\n")):
+        assert applied(lab, patch.encode()) == {"src/dos.txt": b"b\r\n"}
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,7 @@ from statistics import fmean
 
 from outerloop.core import budget
 from outerloop.core.campaign import samplers
-from outerloop.core.campaign.journal import (
-    Campaign,
-    CampaignEvent,
-    Concluded,
-    Draw,
-    Halted,
-    Node,
-    RoundDrawn,
-    Winner,
-)
+from outerloop.core.campaign.journal import Campaign, CampaignEvent, Concluded, Draw, Halted, Node, RoundDrawn, Winner
 from outerloop.core.measurements import measurements
 from outerloop.core.records import Baseline
 from outerloop.core.state import Run
@@ -100,12 +91,11 @@ def _node(campaign: Campaign, draw: Draw, run: Run) -> Node:
         base = [Baseline(seed=pair.seed, metrics=pair.base) for pair in measurements(run, trial)]
         if not run.start.start:  # The base is where the search begins, even where it misses a guard itself.
             score = _mean(campaign, base)
-    idea = run.report.strip().partition("\n")[0].lstrip("# ")[:200]
     return Node(
         draw=draw,
         commit=trial.plan.sealed.commit if trial else None,
         score=score,
-        idea=idea if draw.parents else ", ".join(["the base", *run.start.replayed]),
+        idea=run.headline[:200] if draw.parents else ", ".join(["the base", *run.start.replayed]),
         analysis=run.report[:MAX_ANALYSIS],
         failure=run.end.reason[:1000] if score is None else "",
         gpu_seconds=spent.used + spent.outstanding,

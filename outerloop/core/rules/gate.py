@@ -46,7 +46,8 @@ def _once(run: Run, trial: Trial, seen: Seen) -> Decision:
         return _batch(run, trial, f"g{trial.number}", benchmark.name, budget.pair_resources(benchmark, 1), [params])
     failure = taken[0].failures.get("base")
     reason = f"the benchmark was tried once, and {f'ended in {failure}' if failure else 'gave its metric'}"
-    return _judged(run, trial, Verdict(credited=False, reason=reason, base=taken[0].base.get(benchmark.metric)))
+    verdict = Verdict(credited=False, reason=reason, base=taken[0].base.get(benchmark.metric))
+    return [ev.Judged(verdict=verdict), ev.Ended(outcome="failed" if failure else "scored", reason=reason)]
 
 
 def _checks(run: Run, trial: Trial) -> Decision | None:

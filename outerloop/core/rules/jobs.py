@@ -12,10 +12,7 @@ HELD_SECONDS = 600
 
 
 def first_attempt(batch: ev.BatchPlanned) -> list[ev.Event]:
-    return [
-        batch,
-        ev.JobPlanned(key=f"{batch.key}-1", batch=batch.key, indexes=list(range(len(batch.params)))),
-    ]
+    return [batch, ev.JobPlanned(key=f"{batch.key}-1", batch=batch.key, indexes=list(range(len(batch.params))))]
 
 
 def widest(run: Run, resources: Resources, tasks: int) -> int:

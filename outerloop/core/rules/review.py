@@ -43,10 +43,7 @@ def base_events(run: Run, tip: Tip | None) -> list[ev.Event]:
         return []
     moved = ev.BaseMoved(commit=tip.commit, contract=tip.contract if tip.contract != run.contract else None)
     if tip.contract and not tip.contract.named(run.start.benchmark):
-        return [
-            moved,
-            ev.Ended(outcome="rejected", reason="the base's contract no longer has this benchmark"),
-        ]
+        return [moved, ev.Ended(outcome="rejected", reason="the base's contract no longer has this benchmark")]
     waiting = run.notes[run.leg.lease.notes if run.leg else run.notes_read :]
     told = any(note.kind == "base" and not note.author for note in waiting)
     return [moved] if told else [moved, ev.Noted(note=Note(kind="base", ref=tip.commit))]

@@ -54,11 +54,7 @@ def _end(run: Run, job: Job, index: int, status: Status | None, seen: Seen) -> T
         return never_started(index, job.doomed or "cancelled from outside")
     if status and status.state not in ("completed", "failed"):
         return TaskEnd(
-            index=index,
-            state=status.state,
-            elapsed=status.elapsed,
-            source="scheduler",
-            detail=job.doomed or "",
+            index=index, state=status.state, elapsed=status.elapsed, source="scheduler", detail=job.doomed or ""
         )
     if not _waited(job, index, seen):
         return None

@@ -1,10 +1,15 @@
 {% macro key(name, value, comment, example) %}
 {{ "%-46s" | format(name ~ ": " ~ (value | yaml) if value else "# " ~ name ~ ": " ~ example) }} # {{ comment }}
 {%- endmacro %}
+{% macro others(part) %}
+{% for name, value in rest[part].items() %}
+  {{ name }}: {{ value | yaml }}
+{% endfor %}
+{% endmacro %}
 # outerloop's settings. Every key has a default, and `outerloop doctor` proves that these work.
 
 {{ key("targets", chosen.target, "the tick starts runs on these, and spends their budgets", "[owner/repo]") }}
-{{ key("bot", chosen.bot and {"login": chosen.bot}, "author of every commit; by default the token's owner", "{login: lab-bot}") }}
+{{ key("bot", chosen.bot, "author of every commit; by default the token's owner", "{login: lab-bot}") }}
 
 agent:
   {{ key("kind", chosen.agent, "claude, codex, tuner (needs no key) or command", "") }}
@@ -13,7 +18,7 @@ agent:
   {{ key("model", chosen.model, "by default the CLI's own", "NAME") }}
   {{ key("base_url", chosen.base_url, "a gateway, in place of the vendor's API", "https://gateway.example") }}
   {{ key("command", chosen.agent_command, "for the kind `command`", "[my-agent, --flag]") }}
-
+{{ others("agent") }}
 compute:
   {{ key("kind", chosen.compute, "slurm, or local for this machine", "") }}
 {% if chosen.compute == "slurm" %}
@@ -25,15 +30,19 @@ compute:
   {{ key("memory", none, "of each job; by default the site's", "16G") }}
   {{ key("legs", chosen.legs, "`here` where the nodes have no internet", "job") }}
 {% else %}
-  {{ key("gpus", chosen.gpus, "GPU slots; by default those that this machine has", "2") }}
+  {{ key("gpus", chosen.gpus and chosen.gpus | int, "GPU slots; by default those that this machine has", "2") }}
 {% endif %}
-
+{{ others("compute") }}
 sandbox:
-  {{ key("kind", chosen.sandbox, "auto, bubblewrap, apptainer or none", "") }}
+  {{ key("kind", chosen.sandbox or "auto", "auto, bubblewrap, apptainer or none", "") }}
   {{ key("image", chosen.image, "for apptainer", "/path/to/image.sif") }}
-  {{ key("binary", found.apptainer if chosen.image else none, "where it is not on cron's PATH", "/path/to/apptainer") }}
+  {{ key("binary", chosen.sandbox_binary, "where it is not on cron's PATH", "/path/to/apptainer") }}
   {{ key("mounts", none, "read-only data, by name", "{imagenet: /data/imagenet}") }}
-
+{{ others("sandbox") }}
 github:
   {{ key("token_file", chosen.token_file, "for targets on GitHub; or app: {id, key_file}", "~/.config/github-token") }}
   {{ key("api_url", chosen.api_url, "for GitHub Enterprise", "https://github.example/api/v3") }}
+{{ others("github") }}
+{% for name, value in rest.items() if name not in ("agent", "compute", "sandbox", "github") %}
+{{ name }}: {{ value | yaml }}
+{% endfor %}

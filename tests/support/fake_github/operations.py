@@ -58,11 +58,7 @@ class Call:
             **self._repository(),
             "archived": self.repo.archived,
             # GitHub reports no permissions at all to an App.
-            "permissions": {
-                "admin": False,
-                "pull": True,
-                "push": self._may_write() and "[" not in self.login,
-            },
+            "permissions": {"admin": False, "pull": True, "push": self._may_write() and "[" not in self.login},
             "allow_merge_commit": "merge" in methods,
             "allow_squash_merge": "squash" in methods,
             "allow_rebase_merge": "rebase" in methods,
@@ -125,11 +121,7 @@ class Call:
         if reason := next((reason for reason, applies in obstacles.items() if applies), None):
             raise Rejection(405, reason)
         self.repo.merge(pull.number, self.login, method)
-        return {
-            "merged": True,
-            "sha": self.repo.tip(pull.base),
-            "message": "Pull Request successfully merged",
-        }
+        return {"merged": True, "sha": self.repo.tip(pull.base), "message": "Pull Request successfully merged"}
 
     def pulls_list_reviews(self):
         return [{**_post(it), "state": it.state, "commit_id": it.commit} for it in self._posts("review")]
