@@ -12,7 +12,7 @@ ROUNDS = {4: 7, 128: 3, 1000: 1}
 AGENT = """\
 echo "WOKE $(date +%s.%N)"
 if [ "$OUTERLOOP_LEG" -le {rounds} ]; then
-    outerloop launch --name "s$OUTERLOOP_LEG" --array {tasks} --gpus 1 -- 'sleep {pause}; echo loss: $(date +%s.%N)'
+    outerloop launch --name "s$OUTERLOOP_LEG" --array {tasks} -- 'sleep {pause}; echo loss: $(date +%s.%N)'
     exit
 fi
 for try in 1 2 3 4 5 6 7; do
@@ -31,7 +31,7 @@ def bare(slurm: Cluster, lab: Lab, tasks: int, round: int) -> float:
     ends, woke = lab.folder / f"ends-{round}", lab.folder / f"woke-{round}"
     flags = ("--parsable", "--output=/dev/null")
     work = f"sleep {pause(tasks)}; date +%s.%N >>{ends}"
-    array = slurm.run("sbatch", *flags, "-p", "gpu", "--gres=gpu:1", f"--array=0-{tasks - 1}", "--wrap", work).strip()
+    array = slurm.run("sbatch", *flags, f"--array=0-{tasks - 1}", "--wrap", work).strip()
     slurm.run("sbatch", *flags, f"--dependency=afterany:{array}", "--wrap", f"date +%s.%N >{woke}")
     wait_for(lambda: woke.exists() and woke.read_text(), seconds=900)
     return float(woke.read_text()) - max(map(float, ends.read_text().split()))

@@ -1,6 +1,8 @@
 """The operator's commands. Each one's module is imported only when it is called, so `--help` is quick."""
 
+import gc
 import json
+import os
 import sys
 from importlib import import_module
 
@@ -56,7 +58,11 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in _MODULES:
             return None
+        # What imports create lives until the exit, so searching it for garbage, now or then, is time lost.
+        gc.disable()
         command: click.Command = getattr(import_module(f"outerloop.cli.{_MODULES[name]}"), name)
+        gc.freeze()
+        gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -78,6 +84,7 @@ def cli(ctx: click.Context, root: str | None) -> None:
 
 
 def run() -> None:
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Looking for them reads every installed package.
     for stream in (sys.stdout, sys.stderr):  # cron gives a C locale.
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:

@@ -50,7 +50,17 @@ def job_environment() -> dict[str, str]:
 
     A parent job's variables change what Slurm's clients do, silently, and break `srun` in a child.
     """
-    inherited = ("SLURM_", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_", "SRUN_", "OUTERLOOP_")
+    inherited = (
+        "SLURM_",
+        "SBATCH_",
+        "SQUEUE_",
+        "SACCT_",
+        "SCANCEL_",
+        "SINFO_",
+        "SRUN_",
+        "OUTERLOOP_",
+        "PYDANTIC_DISABLE_PLUGINS",
+    )
     return {
         name: value
         for name, value in os.environ.items()

@@ -21,7 +21,7 @@ from outerloop.core.rules.steps import Step, troubled
 from outerloop.core.seen import JobRef, News, Power, Queue, Seen
 from outerloop.core.state import Run
 from outerloop.core.transitions import IllegalEvent
-from outerloop.kernel import jobs, legs, observe
+from outerloop.kernel import jobs, observe
 from outerloop.kernel.observe import Poll, Records
 from outerloop.kernel.perform import perform
 from outerloop.kernel.world import World
@@ -112,6 +112,8 @@ class Driver(Loop[Run, ev.Event, fx.Effect]):
         job_ends = self._job_ends(run)
         try:
             if isinstance(effect, fx.Host):
+                from outerloop.kernel import legs  # A tick hosts none.
+
                 legs.host(self.world, self.journal, effect, job_ends, self._drive_jobs)
             self._record(perform(self.world, self.journal, effect), effect.area)
         except (Failure, OSError) as error:

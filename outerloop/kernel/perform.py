@@ -3,12 +3,10 @@
 import signal
 from collections.abc import Sequence
 
-from outerloop.common.errors import Refused, Unavailable
 from outerloop.common.processes import send
 from outerloop.core import effects as fx
 from outerloop.core import events as ev
-from outerloop.core.state import Run
-from outerloop.kernel import archive, baselines, jobs, publishing
+from outerloop.kernel import jobs
 from outerloop.kernel.world import World
 from outerloop.store import runs
 
@@ -27,10 +25,20 @@ def perform(world: World, journal: runs.RunJournal, effect: fx.Effect) -> Sequen
             send(holder.pid, holder.born, signal.SIGKILL)
         case fx.Detach():
             world.wake_here(run.id)
+        case _:
+            return _publish_or_store(world, journal, effect)
+    return []
+
+
+def _publish_or_store(world: World, journal: runs.RunJournal, effect: fx.Effect) -> Sequence[ev.Event]:
+    from outerloop.kernel import archive, baselines, publishing  # Most ticks and wakes only move jobs.
+
+    run = journal.state
+    match effect:
         case fx.Publish(trial):
             return publishing.publish(world, journal, trial)
         case fx.FindPull(trial):
-            return [_find_pull(world, run, trial)]
+            return [publishing.find_pull(world, run, trial)]
         case fx.Post(key):
             return publishing.post(world, run, key)
         case fx.Rebase():
@@ -46,11 +54,3 @@ def perform(world: World, journal: runs.RunJournal, effect: fx.Effect) -> Sequen
         case fx.Pack():
             runs.pack(world.root, journal)
     return []
-
-
-def _find_pull(world: World, run: Run, trial: int) -> ev.Event:
-    try:
-        pull = world.forge(run.start.target).find(run.branch)
-    except (Refused, Unavailable) as error:
-        return ev.Withheld(trial=trial, reason=publishing.final(world, run, error))
-    return ev.Published(trial=trial, pull=pull, body="") if pull else ev.Withheld(trial=trial, reason="the run ended")

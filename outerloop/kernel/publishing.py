@@ -72,6 +72,15 @@ def _withheld(trial: Trial, reason: str) -> list[ev.Event]:
     return [ev.Withheld(trial=trial.number, reason=reason), *told]
 
 
+def find_pull(world: World, run: Run, trial: int) -> ev.Event:
+    """For a run that ended while its PR may have been opening."""
+    try:
+        pull = world.forge(run.start.target).find(run.branch)
+    except (Refused, Unavailable) as error:
+        return ev.Withheld(trial=trial, reason=final(world, run, error))
+    return ev.Published(trial=trial, pull=pull, body="") if pull else ev.Withheld(trial=trial, reason="the run ended")
+
+
 def post(world: World, run: Run, key: str) -> list[ev.Event]:
     queued = run.posts[key]
     try:

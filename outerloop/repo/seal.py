@@ -8,16 +8,18 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from outerloop.common.errors import Refused
 from outerloop.common.files import FOLDER, MIB, open_regular
 from outerloop.common.secrets import Secrets
 from outerloop.repo.mirror import EXECUTABLE, FILE, GITLINK, LINK, Blob, Mirror
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 MAX_FILE = 20 * MIB
 MAX_CHANGED = 100 * MIB
@@ -29,7 +31,7 @@ _LITTER = ["__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".v
 # Names that some file systems take for `.git`, and that git therefore will not check out.
 _LIKE_GIT = re.compile(r"(.*\\)?(\.git|git~1)[ .]*([:\\].*)?", re.IGNORECASE | re.DOTALL)
 
-Ignores = list[tuple[str, GitIgnoreSpec]]
+Ignores = list[tuple[str, "GitIgnoreSpec"]]
 
 
 def read_edits(mirror: Mirror, base: str, workspace: Path, secrets: Secrets) -> dict[str, Blob | None]:
@@ -38,7 +40,7 @@ def read_edits(mirror: Mirror, base: str, workspace: Path, secrets: Secrets) -> 
     try:
         top = os.open(workspace, FOLDER)
         try:
-            walk.folder(top, "", [("", GitIgnoreSpec.from_lines(_LITTER))])
+            walk.folder(top, "", [("", _rules(_LITTER))])
         finally:
             os.close(top)
     except OSError as error:
@@ -139,19 +141,25 @@ def _hasher(size: int) -> "hashlib._Hash":
     return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
 
 
+def _rules(lines: Iterable[str]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # A resumed agent should not wait for this import.
+
+    return GitIgnoreSpec.from_lines(lines)
+
+
 def _own_ignores(handle: int, prefix: str) -> Ignores:
     try:
         with open_regular(".gitignore", handle) as file:
             lines = file.read(MIB // 4).decode("utf-8-sig", errors="surrogateescape").splitlines()
     except OSError:
         return []
-    return [(prefix, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
+    return [(prefix, _rules(filter(_is_pattern, lines)))]
 
 
 def _is_pattern(line: str) -> bool:
     """Git passes over a line that is no valid pattern."""
     try:
-        GitIgnoreSpec.from_lines([line])
+        _rules([line])
     except (ValueError, re.error):
         return False
     return True
@@ -167,4 +175,4 @@ def _in_lfs(mirror: Mirror, base: str, attributes: str, paths: list[str]) -> lis
     inside = [path.removeprefix(folder) for path in paths if path.startswith(folder)]
     rules = (mirror.read(base, attributes) or b"").decode(errors="replace").splitlines() if inside else []
     patterns = (rule.split()[0] for rule in rules if "filter=lfs" in rule.split()[1:])
-    return [folder + path for path in GitIgnoreSpec.from_lines(filter(_is_pattern, patterns)).match_files(inside)]
+    return [folder + path for path in _rules(filter(_is_pattern, patterns)).match_files(inside)]
