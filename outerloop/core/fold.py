@@ -46,12 +46,16 @@ def _leg(run: Run, event: ev.LegEvent, at: float) -> None:
             leg.end, leg.ended_at = event, at
             if not leg.lease.lens:
                 run.totals = event.totals or run.totals
-                # An interrupted leg is repeated, and is given the same notes again.
+                # An interrupted leg is repeated. The leg after it, or after one that failed, gets its notes again.
                 if event.how not in ("outage", "lost"):
-                    run.turn, run.notes_read = "ruling", leg.lease.notes
+                    run.turn = "ruling"
+                if event.how in ("exited", "limit"):
+                    run.notes_read = leg.lease.notes
         case ev.Parked():
             run.turn, run.reminders = "asleep" if event.asleep else "idle", 0
             run.sleeps += event.spends_sleep
+            if run.agent_legs and (end := run.agent_legs[-1].end) and end.how == "failed":
+                run.notes_read = run.agent_legs[-1].lease.notes
             run.stop = None
         case ev.Reminded():
             run.turn = "leg"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +14,10 @@ from outerloop.sandbox.box import Box, python_mounts
 from outerloop.spec.contract import Contract
 from outerloop.spec.settings import SandboxKind
 
-# They could not sign a request anyway, since munge's socket is outside.
-_SLURM_CLIENTS = [f"/usr/bin/{name}" for name in ("sbatch", "srun", "salloc", "scancel", "scontrol", "squeue")]
+_SLURM_CLIENTS = ("sbatch", "srun", "salloc", "scancel", "scontrol", "squeue")
+# A Slurm that was built from source keeps these under /usr, which bubblewrap shows. With no munge socket, no
+# client can sign a request.
+_SLURM_FILES = ("/usr/local/etc/slurm.conf", "/usr/local/var/run/munge", "/usr/var/run/munge")
 _HAS_PYTHON = """
 { python3 -c pass || "$0" -c pass; } 2>/dev/null && exit
 echo "the image has no python3, which the outerloop command needs" >&2; exit 1
@@ -50,9 +53,15 @@ def make_box(
         network=settings.network,
         gpus=gpus,
         mounts=[*python_mounts(), *visible.values()],
-        hidden=[str(world.root.path), *world.settings.secret_files, *unseen, *_SLURM_CLIENTS],
+        hidden=[str(world.root.path), *world.settings.secret_files, *unseen, *_slurm_paths()],
         env=settings.env | {mount_variable(name): path for name, path in visible.items()},
     )
+
+
+def _slurm_paths() -> list[str]:
+    folders = {"/usr/bin", "/usr/local/bin", os.path.dirname(shutil.which("sbatch") or "/usr/bin/")}
+    clients = [f"{folder}/{name}" for folder in sorted(folders) for name in _SLURM_CLIENTS]
+    return [*clients, *_SLURM_FILES, *filter(None, [os.environ.get("SLURM_CONF")])]
 
 
 def choose_sandbox(world: World, contract: Contract | None, trusted: bool) -> tuple[SandboxKind, str | None]:

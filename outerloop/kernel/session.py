@@ -75,7 +75,11 @@ class Sitting:
             raise Unavailable(f"the sandbox cannot start on {world.me.host}: {problem}")
         if world.stopping:
             return ending.model_copy(update={"how": "lost", "detail": "its job was stopped"})
-        return ending.model_copy(update={"how": "limit", "detail": stopped}) if stopped else ending
+        return (
+            ending.model_copy(update={"how": "limit", "detail": stopped})
+            if stopped and ending.how != "outage"
+            else ending
+        )
 
     def _attend(
         self, listener: socket.socket, child: "subprocess.Popen[bytes]", reader: threading.Thread

@@ -87,7 +87,7 @@ class Document:
             if depth > MAX_DEPTH:
                 raise Refused(f"{self.name}: nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
             line = event.start_mark.line + 1 if event.start_mark else 1
-            if getattr(event, "tag", None):  # YAML would drop the `!` of `! grep TODO`, and turn the check round.
+            if getattr(event, "tag", None):  # YAML would drop the `!` of `! grep -r pdb`, and turn the check round.
                 raise Refused(f"{self.name}:{line}: YAML tags are not supported. Quote text that starts with `!`.")
 
     def _build(self, node: yaml.Node, where: Where) -> Any:

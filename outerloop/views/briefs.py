@@ -42,7 +42,8 @@ def inbox(run: Run) -> list[Note]:
 def _values(run: Run) -> dict[str, Any]:
     assert run.leg
     earlier = [leg for leg in run.agent_legs if leg.end]
-    told = set(earlier[-1].lease.commands if earlier else run.leg.lease.commands)
+    whole = [leg for leg in earlier if leg.end and leg.end.how not in ("outage", "lost")]
+    told = set((whole[-1] if whole else run.leg).lease.commands)
     notes = inbox(run)
     return {
         "run": run,

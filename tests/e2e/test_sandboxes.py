@@ -10,6 +10,7 @@ import pytest
 from tests.sandbox.kinds import KINDS, settings
 from tests.sandbox.test_boxes import DAEMON, is_free
 from tests.support.model_server import ModelServer
+from tests.support.needs import need_program
 
 # Everything that a program can find out about its surroundings, by looking only where this test planted something.
 PROBE = """
@@ -141,3 +142,17 @@ def test_where_no_sandbox_works_only_the_tuner_runs_unasked(lab):
     lab.configure(agent={"kind": "tuner"})
     started = lab.cli("run", lab.repo, "--json")
     assert "unconfined" in started.stderr and lab.state(json.loads(started.stdout)["id"]).start.sandbox == "none"
+
+
+def test_slurms_clients_and_configuration_are_masked_where_a_mount_would_show_them(lab):
+    need_program("bwrap")
+    site = lab.folder / "site"
+    site.mkdir()
+    for name in ("sbatch", "slurm.conf", "notes"):
+        (site / name).write_text("#!/bin/sh\n")
+        (site / name).chmod(0o755)
+    lab.env |= {"PATH": f"{site}:{lab.env['PATH']}", "SLURM_CONF": str(site / "slurm.conf")}
+    lab.configure(sandbox={"kind": "bubblewrap", "mounts": {"site": str(site)}})
+    lab.target()
+    lab.agent(f"say([it.name for it in pathlib.Path('{site}').iterdir() if it.is_file()]); ol('stop')")
+    assert lab.said(lab.finish(lab.start())["id"]) == [["notes"]]

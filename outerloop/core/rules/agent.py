@@ -38,16 +38,17 @@ def rule_on_leg(run: Run, seen: Seen) -> Steps:
     if run.turn != "ruling" or run.end or run.leg:
         return
     leg = run.agent_legs[-1]
-    cut_short = bool(leg.end and leg.end.how == "limit")
+    how = leg.end and leg.end.how
+    again = how == "failed" and run.reminders < REMINDERS
     if run.stop and not run.pull:
         yield [ev.Ended(outcome="no-improvement", reason="the agent stopped")]
     elif run.trial or run.stop:
         yield [ev.Parked()]
-    elif leg.prompted and not leg.launched and running_launches(run):
+    elif leg.prompted and not leg.launched and running_launches(run) and not again:
         yield [ev.Parked(asleep=True)]  # Going back to sleep after a message is free.
-    elif (cut_short or has_results_coming(run, run.notes_read)) and budget.sleeps_left(run):
+    elif (how == "limit" or has_results_coming(run, leg.lease.notes)) and budget.sleeps_left(run):
         yield [ev.Parked(asleep=True, spends_sleep=True)]
-    elif run.pull:
+    elif run.pull and not again:
         yield [ev.Parked()]
     else:
         yield [ev.Reminded() if run.reminders < REMINDERS else _given_up(run, leg)]
@@ -55,7 +56,7 @@ def rule_on_leg(run: Run, seen: Seen) -> Steps:
 
 def _given_up(run: Run, leg: Leg) -> ev.Ended:
     if leg.end and leg.end.how == "failed":
-        return ev.Ended(outcome="failed", reason=f"the agent failed three times in a row: {leg.end.detail}")
+        return ev.Ended(outcome="failed", reason=f"the agent failed after its last reminder: {leg.end.detail}")
     first_look = budget.pair_resources(run.benchmark).gpu_seconds
     left = {
         "submits": budget.submits_left(run),
