@@ -1,6 +1,7 @@
 """The manual stays in step with the product."""
 
 import ast
+import json
 import re
 import runpy
 from typing import get_args
@@ -67,7 +68,7 @@ def test_generated_files_are_current_and_the_schema_accepts_the_examples():
     examples = list((PROJECT / "outerloop" / "examples").glob("*/.outerloop.yaml"))
     assert examples
     for example in examples:
-        jsonschema.validate(yaml.safe_load(example.read_text()), yaml.safe_load(page("contract.schema.json")))
+        jsonschema.validate(yaml.safe_load(example.read_text()), json.loads(page("contract.schema.json")))
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
