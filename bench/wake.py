@@ -7,12 +7,13 @@ from bench.timing import new_lab, script
 from tests.support.lab import Lab, wait_for
 from tests.support.slurm import Cluster, cluster
 
-ROUNDS = {4: 7, 128: 3, 1000: 1}
+ROUNDS = {4: 15, 128: 3, 1000: 1}
 
 AGENT = """\
 echo "WOKE $(date +%s.%N)"
 if [ "$OUTERLOOP_LEG" -le {rounds} ]; then
-    outerloop launch --name "s$OUTERLOOP_LEG" --array {tasks} -- 'sleep {pause}; echo loss: $(date +%s.%N)'
+    pause=$(echo {pauses} | cut -d' ' -f"$OUTERLOOP_LEG")
+    outerloop launch --name "s$OUTERLOOP_LEG" --array {tasks} -- "sleep $pause"'; echo loss: $(date +%s.%N)'
     exit
 fi
 for try in 1 2 3 4 5 6 7; do
@@ -22,15 +23,18 @@ outerloop stop
 """
 
 
-def pause(tasks: int) -> int:
-    """A small sweep must outlast the leg that launches it, or no wake job would be needed."""
-    return 2 if tasks <= 4 else 0
+def pause(tasks: int, round: int) -> float:
+    """A small sweep must outlast the leg that launches it, or no wake job would be needed.
+
+    Slurm starts jobs on a timer of one second. Spread over that second, no side is always just in time for it.
+    """
+    return 2 + round / ROUNDS[tasks] if tasks <= 4 else 0
 
 
 def bare(slurm: Cluster, lab: Lab, tasks: int, round: int) -> float:
     ends, woke = lab.folder / f"ends-{round}", lab.folder / f"woke-{round}"
     flags = ("--parsable", "--output=/dev/null")
-    work = f"sleep {pause(tasks)}; date +%s.%N >>{ends}"
+    work = f"sleep {pause(tasks, round)}; date +%s.%N >>{ends}"
     array = slurm.run("sbatch", *flags, f"--array=0-{tasks - 1}", "--wrap", work).strip()
     slurm.run("sbatch", *flags, f"--dependency=afterany:{array}", "--wrap", f"date +%s.%N >{woke}")
     wait_for(lambda: woke.exists() and woke.read_text(), seconds=900)
@@ -42,8 +46,9 @@ def measure() -> dict[str, str]:
     with cluster() as slurm:
         for tasks, rounds in ROUNDS.items():
             with new_lab(slurm) as lab:
-                lab.target()
-                script(lab.folder / "agent", AGENT.format(rounds=rounds, tasks=tasks, pause=pause(tasks)))
+                lab.target(benchmark={"depth_k": rounds})
+                pauses = " ".join(f"{pause(tasks, round):.3f}" for round in range(rounds))
+                script(lab.folder / "agent", AGENT.format(rounds=rounds, tasks=tasks, pauses=pauses))
                 lab.configure(agent={"kind": "command", "command": [str(lab.folder / "agent")]})
                 floor = median(bare(slurm, lab, tasks, round) for round in range(rounds))
                 id = lab.start()
