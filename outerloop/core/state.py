@@ -5,6 +5,7 @@ from typing import Literal
 from outerloop.core import events as ev
 from outerloop.core.pulls import Pull
 from outerloop.core.records import Area, Finding, Note, TaskEnd, Trouble, Usage, Verdict
+from outerloop.core.seen import JobRef
 from outerloop.core.value import Mutable
 from outerloop.spec.contract import Benchmark, Contract
 
@@ -204,6 +205,14 @@ class Run(Mutable):
     @property
     def usd(self) -> float:
         return sum(leg.end.usage.usd or 0 for leg in self.legs if leg.end)
+
+    @property
+    def pushed(self) -> list[str]:
+        """What a person has put on the PR's branch."""
+        return [commit for commit in self.required if commit in self.heads]
+
+    def ref(self, job: Job) -> JobRef:
+        return JobRef(self.id, job.key, job.id or "")
 
     def launch(self, name: str) -> Batch | None:
         return next((batch for batch in self.launches if batch.plan.name == name), None)

@@ -23,15 +23,9 @@ class LocalComment(Value):
     by_bot: bool
 
 
-class LocalPull(Value):
+class LocalPull(Proposal):
     number: int
     url: str
-    branch: str
-    base: str
-    head: str
-    title: str
-    body: str
-    draft: bool
     state: PullState
     comments: list[LocalComment]
 

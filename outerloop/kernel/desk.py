@@ -198,7 +198,7 @@ class Desk:
         """Tell the client what to merge. The client runs git, inside the sandbox."""
         run = self.journal.state
         mirror = self.world.mirror(run.start.target)
-        pushed = [commit for commit in run.required if commit in run.heads]
+        pushed = run.pushed
         for commit in pushed:
             mirror.fetch_commit(self.world.forge(run.start.target), commit)
         # The PR's own commit is the common ancestor of the agent's files and a person's changes to them.

@@ -18,7 +18,7 @@ from outerloop.core import events as ev
 from outerloop.core.records import Area
 from outerloop.core.rules import agent, decide, review
 from outerloop.core.rules.steps import Step, troubled
-from outerloop.core.seen import JobRef, News, Power, Queue, Seen
+from outerloop.core.seen import News, Power, Queue, Seen
 from outerloop.core.state import Run
 from outerloop.core.transitions import IllegalEvent
 from outerloop.kernel import jobs, observe
@@ -155,5 +155,5 @@ class Driver(Loop[Run, ev.Event, fx.Effect]):
         job, queue = run.jobs.get(self.world.me.job or ""), self.poll and self.poll.queue
         if not job:
             return float("inf")
-        status = queue.tasks(JobRef(run.id, job.key, job.id or "")).get(0) if queue else None
+        status = queue.tasks(run.ref(job)).get(0) if queue else None
         return (status and status.ends_at) or self.world.began + jobs.wake_seconds(run)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from outerloop.common.errors import Failure, Refused, Unavailable
 from outerloop.core.records import ExitRecord, Trouble
 from outerloop.core.rules import review
-from outerloop.core.seen import JobRef, News, Queue, Tip
+from outerloop.core.seen import News, Queue, Tip
 from outerloop.core.state import Run
 from outerloop.kernel.world import World
 from outerloop.spec.contract import CONTRACT_FILE
@@ -25,12 +25,7 @@ class Poll(NamedTuple):
 
 def poll(world: World, kind: str, runs: Iterable[Run]) -> Poll:
     """One question to the scheduler, for all these runs."""
-    asked = {
-        JobRef(run.id, job.key, job.id): job.unsettled if job.plan.batch else []
-        for run in runs
-        for job in run.open_jobs
-        if job.id
-    }
+    asked = {run.ref(job): job.unsettled if job.plan.batch else [] for run in runs for job in run.open_jobs if job.id}
     try:
         return Poll(world.compute(kind).poll(asked))
     except Unavailable as error:
@@ -40,7 +35,7 @@ def poll(world: World, kind: str, runs: Iterable[Run]) -> Poll:
 def read_records(world: World, run: Run, queue: Queue, records: Records) -> None:
     """Add the exit records of the tasks that the scheduler is done with."""
     for job in run.open_jobs:
-        ref = JobRef(run.id, job.key, job.id or "")
+        ref = run.ref(job)
         if not job.plan.batch or ref not in queue.asked:
             continue
         tasks = queue.tasks(ref)

@@ -30,7 +30,7 @@ def seal(world: World, run: Run, message: str, ancestors: Collection[str]) -> tu
     head = run.pull.head if run.pull else None
     if not head and any(trial.withheld for trial in run.trials):  # It may have been pushed before it was withheld.
         head = mirror.fetch(world.forge(run.start.target), run.branch)
-    pushed = [commit for commit in run.required if commit in run.heads]
+    pushed = run.pushed
     if pushed:
         mirror.fetch_commit(world.forge(run.start.target), pushed[-1])
     else:

@@ -11,7 +11,7 @@ from outerloop.common.errors import Refused
 from outerloop.core import budget
 from outerloop.core.failures import ADVICE, TaskFailure, classify
 from outerloop.core.records import Metrics, Params, TaskEnd
-from outerloop.core.seen import JobRef, Queue
+from outerloop.core.seen import Queue
 from outerloop.core.state import Batch, Job, Run
 from outerloop.views import text
 
@@ -21,7 +21,7 @@ FAILURES = 5
 
 def live_state(run: Run, job: Job, index: int, queue: Queue | None) -> str:
     """The journal knows only how tasks end. Whether one has started is for the scheduler to say."""
-    status = queue.tasks(JobRef(run.id, job.key, job.id or "")).get(index) if queue else None
+    status = queue.tasks(run.ref(job)).get(index) if queue else None
     return "running" if status and status.state != "pending" else "pending"
 
 
@@ -30,7 +30,7 @@ def done(run: Run, batch: Batch, queue: Queue | None = None) -> int:
     count = 0
     for index, attempts in enumerate(run.attempts(batch)):
         job, end = attempts[-1]
-        status = queue.tasks(JobRef(run.id, job.key, job.id or "")).get(index) if queue else None
+        status = queue.tasks(run.ref(job)).get(index) if queue else None
         count += bool(end or (status and not status.live))
     return count
 
@@ -228,7 +228,7 @@ def as_queue(run: Run, queue: Queue | None) -> str:
     rows = []
     for job in run.open_jobs:
         if batch := run.batches.get(job.plan.batch or ""):
-            tasks = list(queue.tasks(JobRef(run.id, job.key, job.id or "")).values()) if queue else []
+            tasks = list(queue.tasks(run.ref(job)).values()) if queue else []
             running = sum(task.state == "running" for task in tasks)
             reasons = ", ".join(sorted({task.reason for task in tasks if task.state == "pending"}))
             rows.append([batch.plan.name, job.id, running, len(job.unsettled) - running, len(job.ends), reasons])

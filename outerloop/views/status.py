@@ -7,7 +7,7 @@ from typing import Any
 from outerloop.core import budget
 from outerloop.core.records import Verdict
 from outerloop.core.rules import agent, review
-from outerloop.core.seen import JobRef, Queue
+from outerloop.core.seen import Queue
 from outerloop.core.state import Batch, Run
 from outerloop.store.paths import Root
 from outerloop.views import documents, ledger, text
@@ -101,7 +101,7 @@ def _trial(run: Run, queue: Queue | None) -> str:
 def _progress(run: Run, batch: Batch, queue: Queue | None) -> str:
     done = f"{ledger.done(run, batch, queue):,} of {len(batch.plan.params):,} done"
     job = run.jobs[batch.jobs[-1]]
-    tasks = queue.tasks(JobRef(run.id, job.key, job.id or "")).values() if queue else []
+    tasks = queue.tasks(run.ref(job)).values() if queue else []
     reasons = {task.reason for task in tasks if task.state == "pending"} - {"None", ""}
     return f"{done} (waiting on {', '.join(sorted(reasons))})" if reasons else done
 

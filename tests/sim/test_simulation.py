@@ -74,7 +74,7 @@ def take_a_silent_scheduler_for_an_empty_one(monkeypatch):
 
     def hopeful(world, kind, runs):
         runs = list(runs)
-        asked = {driver.JobRef(run.id, job.key, job.id) for run in runs for job in run.open_jobs if job.id}
+        asked = {run.ref(job) for run in runs for job in run.open_jobs if job.id}
         return driver.Poll(poll(world, kind, runs).queue or driver.Queue(asked=frozenset(asked)))
 
     monkeypatch.setattr(driver.observe, "poll", hopeful)

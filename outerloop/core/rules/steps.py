@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from outerloop.core import events as ev
 from outerloop.core.effects import Effect
 from outerloop.core.records import Area, Trouble
-from outerloop.core.seen import JobRef, Seen, Status
+from outerloop.core.seen import Seen, Status
 from outerloop.core.state import Job, Run
 
 Step = list[ev.Event] | Effect
@@ -29,7 +29,7 @@ def troubled(run: Run, area: Area, reason: str, now: float, retry_at: float | No
 
 def statuses(run: Run, job: Job, seen: Seen) -> dict[int, Status] | None:
     """What the scheduler says of a job's tasks, or None where that is unknown."""
-    ref = JobRef(run.id, job.key, job.id or "")
+    ref = run.ref(job)
     return seen.queue.tasks(ref) if seen.queue and ref in seen.queue.asked else None
 
 
