@@ -54,7 +54,8 @@ def audit(services: Services, since: float) -> Report:
         for run in own:
             report.audit.compare(run, queue)
         for ref in others:
-            if rules.is_unknown(ref, runs[ref.run], queue.tasks(ref)):
+            # Read the journal again, since the job may have been recorded and released just before the poll.
+            if rules.is_unknown(ref, runs[ref.run] and services.journal(ref.run).read(), queue.tasks(ref)):
                 report.audit.add_unknown(ref, queue.tasks(ref))
     report.audit.findings = rules.not_accepted(services.lab.journal.read(), report.audit.findings)
     return report

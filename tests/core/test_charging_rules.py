@@ -79,6 +79,17 @@ def test_a_job_that_ended_while_the_scheduler_was_down_is_waited_for_through_an_
     assert used(s) == (31, 62)
 
 
+def test_a_task_that_asked_for_no_gpu_is_waited_for_until_the_scheduler_says_what_it_got():
+    s = asleep(gpus=0).finish("l1-1").says("l1-1")
+    s.accounting_problem = "sacct: Connection refused"
+    s.drive()
+    s.cancel().record(ev.WrappedUp()).record(ev.Archived(edition=edition(s.run)))
+    assert s.drive(TICK) is None
+    s.accounting_problem = ""
+    assert s.says("l1-1", Status("completed", 40, gpus=4, cpus=2)).drive(TICK) == fx.Pack()
+    assert used(s) == (160, 80)
+
+
 def test_a_last_job_with_no_gpu_closes_the_run_itself():
     s, step = ended_in_its_own_job(gpus=None)
     assert step == fx.Pack() and used(s) == (0, 100)

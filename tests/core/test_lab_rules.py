@@ -160,6 +160,15 @@ def test_a_job_that_waits_for_long_needs_a_person(blocked_by, seconds):
         assert books.needs(scenario) == expected
 
 
+def test_a_job_that_may_never_start_stays_on_the_list_while_the_rest_of_its_launch_waits_for_a_limit():
+    books, scenario = Books(max_gpus=2), run(tasks=4)
+    [split] = scenario.take(room=books.budget.room(scenario.run, 2))
+    scenario.submit(split.piece).record(ev.LimitMet(limit="max_gpus"), ev.JobStuck(key=split.piece, reason="Why"))
+    for wait in (HOUR, WEEK):
+        books.now += wait
+        assert books.needs(scenario) == ["wait:r1"]
+
+
 def test_a_retry_time_from_a_clock_that_was_far_ahead_is_ignored():
     scenario = run()
     scenario.now += 300 * DAY

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from outerloop.core.campaign.state import Campaign
 from outerloop.core.run import budget
+from outerloop.core.run.publishing import was_carried
 from outerloop.core.run.rules import review
 from outerloop.core.run.rules.retrying import ATTEMPTS, MOST_ATTEMPTS
 from outerloop.core.run.rules.settling import LATE_FILE_SECONDS
@@ -41,7 +42,7 @@ class Checks:
     def _event(self, run, event):
         launch = isinstance(event, ev.BatchPlanned) and event.kind == "launch"
         submit = isinstance(event, ev.Submitted) and event.purpose == "submit" and run.legs
-        if launch or submit or isinstance(event, IN_A_LEG):
+        if launch or (submit and not was_carried(run, run.trials[-1])) or isinstance(event, IN_A_LEG):
             insist(run.leg.lease.holder == self.engine.current.holder, "only the lease's holder speaks for the agent")
         match event:
             case ev.JobPlanned(batch=str(key)):

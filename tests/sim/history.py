@@ -54,7 +54,8 @@ FAULTS = {
 OUTAGES = ("scheduler", "accounting", "forge", "model", "disk", "empty queue")
 HOSTS = ("login1", "login2", "node1", "node2")
 TICK_SECONDS = 600
-MOST_CALM_TICKS = 150
+# A site that refuses wake jobs and has one free place runs only one task for each tick.
+MOST_CALM_TICKS = 500
 BOT = Identity(login="bot", name="Bot", email="bot@example.org")
 
 

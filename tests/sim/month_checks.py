@@ -46,6 +46,9 @@ class MonthChecks(Checks):
             if isinstance(event, lj.Raised):
                 self.raised[event.notice.id] += 1
                 self._once(event.notice)
+            if isinstance(event, lj.Audited):
+                false = [it for it in event.findings if it.run != "rforgotten"]
+                insist(not false, f"an audit raises no false alarm, but found {false}")
             if isinstance(event, lj.Delivered) and event.channel:
                 self.senders.pop(self.engine.current)
 

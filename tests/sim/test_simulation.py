@@ -7,10 +7,12 @@ import pytest
 from outerloop.core.run import budget, rules
 from outerloop.core.run import effects as fx
 from outerloop.core.run.rules import jobs, leases, settling
+from outerloop.engine import auditing
 from outerloop.engine.effects import publishing
 from tests.sim.engine import Violation
 from tests.sim.history import FAULTS, OUTAGES, History
 from tests.sim.hub import Hub
+from tests.sim.scheduler import Scheduler
 
 SOAK, SOAK_SHARE = 100_000, 500
 
@@ -135,3 +137,25 @@ def test_a_run_that_is_cancelled_while_its_publisher_hangs_leaves_no_open_pr(fol
     history.moody = True  # It need not reach a PR.
     history.play()
     assert history.run("r0").closed and [it.state for it in history.hub.pulls.values()] == pulls
+
+
+def test_an_audit_does_not_take_a_job_that_is_released_meanwhile_for_an_unknown_one(folder, monkeypatch):
+    history, submit, poll, findings = History(1, folder, stormy=False), Scheduler.submit, Scheduler.poll, []
+
+    def audit(services):
+        findings.append(auditing.audit(services, 0).audit.findings)
+
+    def slow_submit(scheduler, spec):
+        id = submit(scheduler, spec)
+        history.command("audit", audit)
+        history.engine.sleep(2)
+        return id
+
+    def slow_poll(scheduler, asked):
+        history.engine.sleep(5 * history.engine.current.name.startswith("audit"))
+        return poll(scheduler, asked)
+
+    monkeypatch.setattr(Scheduler, "submit", slow_submit)
+    monkeypatch.setattr(Scheduler, "poll", slow_poll)
+    history.play()
+    assert findings and not any(findings)

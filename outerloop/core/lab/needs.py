@@ -121,12 +121,11 @@ def long_wait(run: Run, now: float) -> str | None:
     waited = now - max([min(job.planned_at for job in run.unsubmitted), *served]) if run.unsubmitted else 0
     has_tasks = any(job.id and job.plan.batch for job in run.open_jobs)
     # Allow longer for `max_gpus`: GPUs come free only as other runs' tasks end, which can normally take long.
-    if run.waits_for_limit and waited > (DAY if run.waits_for_limit == "max_gpus" else NO_PLACE_SECONDS):
-        return (
-            None if has_tasks else f"raise limits.{run.waits_for_limit}: this run has waited {waited / HOUR:.0f} hours"
-        )
-    if waited > NO_PLACE_SECONDS and not has_tasks and not run.waits_for_limit and "compute" not in run.backoffs:
-        return f"make room in Slurm's queue: this run has had no place for {waited / HOUR:.0f} hours"
+    if not has_tasks and waited > (DAY if run.waits_for_limit == "max_gpus" else NO_PLACE_SECONDS):
+        if run.waits_for_limit:
+            return f"raise limits.{run.waits_for_limit}: this run has waited {waited / HOUR:.0f} hours"
+        if "compute" not in run.backoffs:
+            return f"make room in Slurm's queue: this run has had no place for {waited / HOUR:.0f} hours"
     for job in (job for job in run.open_jobs if job.stuck):
         return f"job {job.id} may never start ({job.stuck}). Ask the site, or change the job's size."
     return None

@@ -75,7 +75,6 @@ def awaits_figures(run: Run, seen: Observation) -> bool:
 
 
 def _may_hold_gpus(run: Run, job: Job) -> bool:
-    """A wake job asks for none, but a site may give it some. One with no charge ended while the scheduler was down."""
-    if not job.plan.batch and not job.charges:
-        return True
-    return bool(budget.planned(run, job)[0]) or any(it.gpu_seconds for it in job.charges.values())
+    """A site may give GPUs to a job that asks for none. Only a charge from the scheduler shows that it did not."""
+    charges = job.charges.values()
+    return bool(budget.planned(run, job)[0]) or not charges or any(it.gpu_seconds for it in charges)
