@@ -122,7 +122,7 @@ class Journal(Generic[S, E]):
             # later one.
             later = number == 1 or any(name.isdigit() and int(name) > number for name in listing(self.folder))
             # The folder may be created, extended or archived meanwhile, so check that it exists both before and after.
-            if later and self.folder.exists() and not self._file(number).exists() and self.folder.exists():
+            if later and self.folder.exists() and not self._has(number) and self.folder.exists():
                 raise Unreadable(f"{self._file(number)} is missing from its journal", number)
 
     def _files_from(self, first: int) -> Iterator[bytes]:
@@ -130,7 +130,7 @@ class Journal(Generic[S, E]):
             # An NFS client caches that the next file was missing. Opening the folder makes it ask the server again.
             os.close(os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY))
             for number in itertools.count(first):
-                with open(f"{self.folder}/{number:08}", "rb") as file:
+                with open(self._file(number), "rb", buffering=0) as file:
                     raw = file.read()
                 yield raw
 
@@ -185,7 +185,7 @@ class Journal(Generic[S, E]):
 
     def _resume(self, cached: Cached) -> None:
         with suppress(OSError, ValueError):
-            if cached.code == self.kind.code_version and os.path.exists(f"{self.folder}/{cached.length:08}"):
+            if cached.code == self.kind.code_version and self._has(cached.length):
                 self._state = self.kind.state.model_validate_json(cached.state)
                 self._cached, self.length, self._digest = cached.length, cached.length, cached.digest
 
@@ -213,10 +213,13 @@ class Journal(Generic[S, E]):
         self._digest, self._last_unchecked = digest(raw), not has_checksum(raw)
 
     def _where(self, number: int) -> str:
-        return f"line {number} of {self.packed}" if self._is_packed() else str(self._file(number))
+        return f"line {number} of {self.packed}" if self._is_packed() else self._file(number)
 
-    def _file(self, number: int) -> Path:
-        return self.folder / f"{number:08}"
+    def _file(self, number: int) -> str:
+        return f"{self.folder}/{number:08}"
+
+    def _has(self, number: int) -> bool:
+        return os.path.exists(self._file(number))
 
     def write(self, number: int, raw: bytes) -> bool:
         """Store decision `number`. False if another writer came first."""
@@ -224,16 +227,15 @@ class Journal(Generic[S, E]):
             return False
         if number == 1:
             return self._begin(raw) and not self._is_packed()
-        file = self._file(number)
         # If this decision was lost and later ones exist, filling the gap would falsify history. The next read reports
         # the loss.
-        if not file.exists() and self._file(number + 1).exists():
+        if not self._has(number) and self._has(number + 1):
             (self.folder / CACHE).unlink(missing_ok=True)
             return False
-        if not self._file(number - 1).exists():
+        if not self._has(number - 1):
             return False
         try:
-            won = write_once(file, raw)
+            won = write_once(Path(self._file(number)), raw)
         except FileNotFoundError:  # The journal was archived, and its folder must not be created again.
             return False
         _sync(self.folder)
@@ -244,10 +246,10 @@ class Journal(Generic[S, E]):
         draft = sibling(self.folder)
         try:
             draft.mkdir(parents=True)
-            write_whole(draft / self._file(1).name, raw, durable=True)
+            write_whole(draft / os.path.basename(self._file(1)), raw, durable=True)
             os.rename(draft, self.folder)
         except OSError:
-            if not self._file(1).exists():
+            if not self._has(1):
                 raise
             return not draft.exists()
         finally:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from outerloop.common.errors import Refused
@@ -36,68 +37,68 @@ class Root:
         # Keep it private: journals hold the secret seeds of measurements, and other people share the cluster.
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-    @property
+    @cached_property
     def settings(self) -> Path:
         return self.path / "config.yaml"
 
-    @property
+    @cached_property
     def last_settings(self) -> Path:
         """A copy of the last valid settings, for use while the real file is invalid."""
         return self.path / "config.last.yaml"
 
-    @property
+    @cached_property
     def lab(self) -> Path:
         return self.path / "lab"
 
-    @property
+    @cached_property
     def damaged(self) -> Path:
         """Damaged journals of the lab and of targets, which were moved aside."""
         return self.path / "damaged"
 
-    @property
+    @cached_property
     def live(self) -> Path:
         return self.path / "live"
 
-    @property
+    @cached_property
     def runs(self) -> Path:
         return self.path / "runs"
 
-    @property
+    @cached_property
     def campaigns(self) -> Path:
         return self.path / "campaigns"
 
-    @property
+    @cached_property
     def targets(self) -> Path:
         return self.path / "targets"
 
-    @property
+    @cached_property
     def trash(self) -> Path:
         return self.path / "trash"
 
-    @property
+    @cached_property
     def expiring(self) -> Path:
         """Files of ended runs, which are deleted after `storage.keep_days`."""
         return self.path / "expiring"
 
-    @property
+    @cached_property
     def waiting(self) -> Path:
         """A file for each run that waits for places in the scheduler's queue."""
         return self.path / "waiting"
 
-    @property
+    @cached_property
     def paused(self) -> Path:
         return self.path / "paused"
 
-    @property
+    @cached_property
     def tick_variables(self) -> Path:
         return self.path / "tick.env"
 
-    @property
+    @cached_property
     def timer(self) -> Path:
         """The batch script of the timer that resubmits itself, if that is installed."""
         return self.path / "tick.sbatch"
 
-    @property
+    @cached_property
     def last_tick(self) -> Path:
         return self.path / "last-tick.json"
 

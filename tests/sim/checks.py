@@ -210,7 +210,7 @@ class Checks:
 
     def at_the_end(self):
         history = self.history
-        runs = [history.run(id) for id in listing(history.root.runs)]
+        runs = [history.onlooker.journal(id).read() for id in listing(history.root.runs)]
         for run in filter(None, runs):
             insist(run.closed and not budget.spend(run).outstanding, f"nothing is outstanding, but in {run.id}")
             insist(history.root.run(run.id).report.exists(), f"{run.id} has left no report")

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from contextlib import redirect_stdout, suppress
+from functools import cache
 from random import Random
 
 from outerloop.common.errors import Refused
@@ -85,8 +86,13 @@ class History:
             self.scheduler.max_jobs = site.choice([3, 5, 8] if stormy else [5, 8])
         self.scheduler.array_size = site.choice([None, None, None, 2, 10])
         self.continuous = Random(f"campaign {seed}").random() < 0.5
+        self.open_onlooker()
+
+    def open_onlooker(self):
+        """The checks read the journals through services of their own, which meet no faults."""
         self.onlooker = Services.__new__(Services)
         self.onlooker.root, self.onlooker.settings = self.root, self.settings
+        self.journal = cache(self.onlooker.journal)
 
     def _perhaps(self, chance):
         return self.stormy and self.random.random() < chance
@@ -123,7 +129,7 @@ class History:
         return self.skews.get(host, 0)
 
     def run(self, id):
-        return self.onlooker.journal(id).read()
+        return self.journal(id).read()
 
     def campaign(self, id):
         return self.onlooker.campaign(id).state

@@ -25,7 +25,6 @@ from outerloop.engine.tick import Tick
 from outerloop.schema import events as ev
 from outerloop.schema.contract import CONTRACT_FILE
 from outerloop.schema.records import Usage
-from outerloop.services import Services
 from outerloop.store.paths import Root, listing
 from tests.sim.agent import AgentProcess, Cut, _encoded
 from tests.sim.engine import Engine
@@ -157,8 +156,7 @@ class Month(History):
             files = {"model": b"0", "name": target.encode(), CONTRACT_FILE: json.dumps(self._contract()).encode()}
             self.hub.branches[branch] = self.hub.write(files, [])
         self.scheduler = Scheduler(self, accounting="prompt", wakes="work")
-        self.onlooker = Services.__new__(Services)
-        self.onlooker.root, self.onlooker.settings = self.root, self.settings
+        self.open_onlooker()
 
     def _contract(self):
         benchmark = {"name": "fit", "command": "train", "metric": "score", "direction": "max", "seed_env": "SEED"}

@@ -176,7 +176,7 @@ class MonthChecks(Checks):
     def at_the_end(self):
         month, happened = self.history, self.engine.happened
         insist(not listing(month.root.live), f"every run ends, but not {listing(month.root.live)}")
-        runs = [month.run(id) for id in listing(month.root.runs)]
+        runs = [month.onlooker.journal(id).read() for id in listing(month.root.runs)]
         tasks = [
             (job, it) for job in month.scheduler.jobs.values() if job.run != "rforgotten" for it in job.tasks.values()
         ]
