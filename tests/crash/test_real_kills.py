@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support.lab import Lab, wait_for
 from tests.support.needs import PROJECT
 from tests.support.slurm import cluster
 
-SOAK_SHARDS = 64
+SOAK_SHARDS = 16
 KILLED = -9
 
 
@@ -67,12 +68,21 @@ def test_killed_around_sbatch_release_and_wake_a_run_ends_the_same(when, tmp_pat
     assert set(kills) <= set(play(Research, tmp_path, slurm, kills))
 
 
+@pytest.fixture(scope="module")
+def points_of(tmp_path_factory, slurm):
+    return cache(lambda story: play(story, tmp_path_factory.mktemp("uninterrupted"), slurm, []))
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("shard", range(SOAK_SHARDS))
 @pytest.mark.parametrize("story", [Research, Campaign, Continuous])
-def test_really_killed_at_any_point_the_story_ends_the_same(story, shard, tmp_path, slurm):
-    points = play(story, tmp_path / "uninterrupted", slurm, [])
-    own = [point for point in points if zlib.crc32(repr(point).encode()) % SOAK_SHARDS == shard]
+def test_really_killed_at_every_point_the_story_ends_the_same(story, shard, points_of, tmp_path, slurm):
+    """One story takes all the kills of a shard. `test_every_point.py` tries each point alone."""
+    own = {point for point in points_of(story) if zlib.crc32(repr(point).encode()) % SOAK_SHARDS == shard}
+    left = set(own)
+    # A kill may lead the story past another point, so it is played again until it reaches none of those that are left.
+    while left and (killed := left & set(play(story, tmp_path / str(len(left)), slurm, sorted(left)))):
+        left -= killed
+    print(f"killed at {len(own) - len(left)} of this shard's {len(own)} points; not reached again: {sorted(left)}")
     # How often a point comes, such as a look at the queue, depends on timing, so a few do not come again.
-    killed = [point for at, point in enumerate(own) if point in play(story, tmp_path / str(at), slurm, [point])]
-    print(f"{len(points)} points; killed at {len(killed)} of this shard's {len(own)}: {killed}")
+    assert len(left) <= len(own) / 10
