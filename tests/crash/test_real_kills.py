@@ -1,6 +1,8 @@
 """`kill -9` on real kernels, on real Slurm. `inject/sitecustomize.py` has each one kill itself at the chosen points."""
 
 import json
+import math
+import time
 import zlib
 from collections import Counter
 from functools import cache
@@ -14,7 +16,8 @@ from tests.support.lab import Lab, wait_for
 from tests.support.needs import PROJECT
 from tests.support.slurm import cluster
 
-SOAK_SHARDS = 16
+SOAK_SHARDS = 4
+KILLS_IN_A_STORY = 40
 KILLED = -9
 
 
@@ -32,12 +35,14 @@ def play(story, folder, slurm, kills):
     def over():
         if lab.processes():  # Ticks beside a kernel would only make it slower.
             return False
+        if any(it.is_backing_off("leg", time.time()) for it in story.runs()):
+            return time.sleep(1)
         story.person(command)
         command("tick")
         return story.over()
 
     try:
-        wait_for(over, lambda: f"the end, after {kills}:\n{lab.cli('status').stdout}", seconds=600)
+        wait_for(over, lambda: f"the end, after {kills}:\n{lab.cli('status').stdout}", seconds=1800)
     finally:
         lab.close()
     assert story.ending() == story.ENDING, kills
@@ -77,12 +82,15 @@ def points_of(tmp_path_factory, slurm):
 @pytest.mark.parametrize("shard", range(SOAK_SHARDS))
 @pytest.mark.parametrize("story", [Research, Campaign, Continuous])
 def test_really_killed_at_every_point_the_story_ends_the_same(story, shard, points_of, tmp_path, slurm):
-    """One story takes all the kills of a shard. `test_every_point.py` tries each point alone."""
-    own = {point for point in points_of(story) if zlib.crc32(repr(point).encode()) % SOAK_SHARDS == shard}
-    left = set(own)
-    # A kill may lead the story past another point, so it is played again until it reaches none of those that are left.
-    while left and (killed := left & set(play(story, tmp_path / str(len(left)), slurm, sorted(left)))):
-        left -= killed
-    print(f"killed at {len(own) - len(left)} of this shard's {len(own)} points; not reached again: {sorted(left)}")
-    # How often a point comes, such as a look at the queue, depends on timing, so a few do not come again.
+    """Each story takes many kills, spread over its length. `test_every_point.py` tries each point alone."""
+    own = [point for point in points_of(story) if zlib.crc32(repr(point).encode()) % SOAK_SHARDS == shard]
+    left, misses, plays = own, Counter(), 0
+    # A kill may lead the story past another point, so that one is tried again. How often a point comes, such as a look
+    # at the queue, depends on timing, so a few never come again.
+    while waiting := [point for point in left if misses[point] < 3]:
+        kills, plays = waiting[:: math.ceil(len(waiting) / KILLS_IN_A_STORY)], plays + 1
+        killed = set(kills) & set(play(story, tmp_path / str(plays), slurm, kills))
+        misses.update(set(kills) - killed)
+        left = [point for point in left if point not in killed]
+    print(f"killed at {len(own) - len(left)} of {len(own)} points, in {plays} stories; not reached again: {left}")
     assert len(left) <= len(own) / 10
