@@ -59,12 +59,12 @@ def needs(
         compute=services.settings.compute.kind,
         problems=problems,
         targets=[*blocked, *tick.get("idle", {})],
-        tick_is_late=_lateness(services, tick) if live or services.settings.targets else 0,
+        tick_is_late=lateness(services, tick) if live or services.settings.targets else 0,
     )
     return [views.plain(services.root, services.secrets, it) for it in rules.needs(facts)]
 
 
-def _lateness(services: Services, tick: Mapping[str, Any]) -> float:
+def lateness(services: Services, tick: Mapping[str, Any]) -> float:
     """Seconds since the last tick if that is too long, else 0.
 
     Before any tick, count from when the settings were saved.

@@ -100,8 +100,8 @@ def record(services: Services, since: float, report: Report, looked_at: Collecti
     services.lab.journal.transact(decide)
 
 
-def when_due(services: Services, queue: Queue | None, live: Collection[str]) -> None:
-    """Audit once a day, and at once if a queued job's run is unknown here, as after a backup was restored.
+def when_due(services: Services, queue: Queue | None, live: Collection[str], unbroken_since: float) -> None:
+    """Audit once a day, and at once on a sign of a restored backup: a gap in the ticks, or a job of an unknown run.
 
     If a live run's journal is found damaged, its cache is dropped, so that the next tick reports the damage.
     """
@@ -109,7 +109,8 @@ def when_due(services: Services, queue: Queue | None, live: Collection[str]) -> 
     busy = (id for id, jobs in queue.runs.items() if id not in live and id != DOCTOR) if queue else ()
     strangers = {id for id in busy if not services.root.run(id).path.exists()}
     has_new = strangers - set(lab.audit.looked_at if lab.audit else ())
-    if has_new or (rules.is_due(lab, now) if lab.audit else _has_ended_run(services, live)):
+    is_suspect = has_new or lab.audited_at < unbroken_since <= now
+    if is_suspect or (rules.is_due(lab, now) if lab.audit else _has_ended_run(services, live)):
         with suppress(Unavailable):  # The next tick tries again. If that goes on for long, a person is told.
             report = audit(services, since := rules.next_start(lab, now))
             record(services, since, report, strangers)

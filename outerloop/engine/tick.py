@@ -48,12 +48,15 @@ class Tick:
     _journals: dict[str, RunJournal] = field(default_factory=dict)
     _unanswered: list[str] = field(default_factory=list)
     _last: dict[str, Any] = field(default_factory=dict)  # the previous tick's report
+    _unbroken_since: float = 0  # when ticks last came back after a long gap
 
     def run(self) -> dict[str, object]:
         services, began = self.services, self.services.now()
         services.root.make()
         services.keep_settings()
         self._last = attention.last_tick(services)
+        is_late = self._last and attention.lateness(services, self._last)
+        self._unbroken_since = began if is_late else self._last.get("unbroken_since", 0)
         if services.settings_problem:  # The runs go on with the settings that last loaded, but no new one starts.
             self.problems["settings"] = str(services.settings_problem)
             self.blocked = self._last.get("blocked", {})
@@ -65,7 +68,7 @@ class Tick:
             cleanup.free_space(services, services.now() + CLEANUP_SECONDS)
         with self._isolated("audit"):
             queue = self._polls.get(services.settings.compute.kind, Poll(None)).queue
-            auditing.when_due(services, queue, self._journals)
+            auditing.when_due(services, queue, self._journals, self._unbroken_since)
         with self._isolated("notifications"):
             runs = [journal.state for id, journal in self._journals.items() if id not in self.problems]
             if services.settings.notify.has_channels:
@@ -87,6 +90,7 @@ class Tick:
             "unanswered": self._unanswered,
             "began": began,
             "gap": gap,
+            "unbroken_since": self._unbroken_since,
             # The smaller of two gaps, since a single long one is an outage and not the timer's interval.
             "interval": max(0, min(gap, self._last.get("gap", 0))),
         }

@@ -88,7 +88,8 @@ def pack(root: Root, journal: RunJournal) -> None:
         _zip_logs(paths)
     if not paths.packed.exists():
         write_whole(paths.packed, b"".join(raw.rstrip() + b"\n" for raw in journal.decisions()), durable=True)
-        os.utime(paths.packed, (run.updated_at, run.updated_at))  # Reports select runs by this file's date.
+        at = max(run.started_at, run.updated_at)  # The last clock may have been behind.
+        os.utime(paths.packed, (at, at))  # Reports and limits select runs by this file's date.
     # Keep checkpoints for a while, and also a workspace whose files could not be committed.
     for kept in (paths.store, *([paths.workspace] if run.wrapped and run.wrapped.problem else [])):
         if kept.is_dir() and any(kept.iterdir()):

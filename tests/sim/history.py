@@ -167,7 +167,8 @@ class History:
 
     def _wake(self, id, job, on_exit, host):
         def main():
-            wake(self.services(), id, lambda api, _: self.work(api))
+            if self.run(id):  # A restored backup may not have it, and then the command only says so.
+                wake(self.services(), id, lambda api, _: self.work(api))
 
         return self.engine.spawn(f"wake {id} {job or ''}", host, main, job, on_exit)
 

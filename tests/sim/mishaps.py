@@ -5,15 +5,19 @@ import shutil
 from contextlib import suppress
 from functools import partial
 
-from outerloop.backends.compute.protocol import JobSpec
-from outerloop.common.errors import Refused, Unavailable
-from outerloop.core.lab.fold import DAY, HOUR
-from outerloop.engine import auditing, holding
+from outerloop.common.errors import Failure, Refused
+from outerloop.core.campaign.samplers import DEFAULT_SAMPLER
+from outerloop.core.lab.fold import DAY, HOUR, WEEK
+from outerloop.engine import auditing, campaigns, holding
+from outerloop.engine.driver import QUICK, Driver
+from outerloop.schema.campaign import CampaignStarted, Limits
 from outerloop.schema.contract import CONTRACT_FILE
 from outerloop.schema.lab import FindingsAccepted
-from outerloop.schema.records import Resources
+from outerloop.services import targets
+from outerloop.start import measuring, starting
 from outerloop.store.paths import listing
-from tests.sim.scheduler import Job, Task
+from tests.sim.backup import Backup
+from tests.sim.history import HOSTS
 
 
 class Mishaps:
@@ -38,16 +42,16 @@ class Mishaps:
         files = self.hub.files(head := self.hub.branches[branch]) | edits
         self.hub.branches[branch] = self.hub.write({name: it for name, it in files.items() if it is not None}, [head])
 
-    def _typed(self, action):
-        """A person types a command again if it was killed."""
-        done = []
+    def _typed(self, action, is_done=lambda: False):
+        """A person types a command again each hour for two days, if it was killed or refused."""
+        done, until = [], self.engine.now + 2 * DAY
 
         def once(services):
-            with suppress(Unavailable):
+            with suppress(Failure):
                 done.append(action(services))
 
         def attempt():
-            if not done:
+            if not (done or is_done()) and self.engine.now < until:
                 self.month.command("person", once)
                 self.engine.after(HOUR, attempt)
 
@@ -135,10 +139,54 @@ class Mishaps:
         )
 
     def lowered_limit(self, _):
-        settings = self.month.settings
-        limits = settings.limits.model_copy(update={"gpu_hours_per_week": settings.limits.gpu_hours_per_week * 0.75})
-        self.month.settings = settings.model_copy(update={"limits": limits})
-        self.checks.limits.append((self.engine.now, limits))
+        self.month.configure("limits", gpu_hours_per_week=self.month.settings.limits.gpu_hours_per_week * 0.75)
+        self.checks.limits.append((self.engine.now, self.month.settings.limits))
+
+    def changed_scheduler(self, _):
+        """The login node has no GPUs, so no run can start there. Those that are live stay on Slurm."""
+        self.month.configure("compute", kind="local", gpus=0)
+        return lambda: self.month.configure("compute", kind="slurm", gpus=None)
+
+    def wrong_clock(self, _):
+        hosts = self.random.choice([HOSTS[:2], HOSTS[2:], HOSTS])
+        error = self.random.choice([-1, 1]) * self.random.choice([3 * HOUR, 3 * DAY, 400 * DAY])
+        self.engine.say("the clock is off by", error, "on", hosts)
+        self.month.skews, began = dict.fromkeys(hosts, error), self.engine.now
+
+        def remedy():
+            self.month.skews = {}
+            if error > 0 or HOSTS[0] in hosts:
+                self.checks.wrongly_dated = began, self.engine.now
+            self._typed(holding.resume_all)
+
+        return remedy
+
+    def busy_person(self, target):
+        """A campaign and three comparisons start at the same moment, and take their share of the limits."""
+
+        def campaign(services):
+            template = starting.plan_run(services, targets.open_target(services, target), None)
+            started = CampaignStarted(
+                template=template.model_copy(update={"id": "c1"}),
+                lanes=3,
+                sampler=DEFAULT_SAMPLER,
+                islands=2,
+                seed=1,
+                screening_seeds=[11, 12],
+                lane_seconds=DAY,
+                limits=Limits(rounds=2),
+                continuous=self.random.random() < 0.5,
+            )
+            campaigns.CampaignDriver(services, campaigns.start(services, started)).drive()
+
+        def compare(services):
+            source = targets.open_target(services, target)
+            commit = self.hub.write(self.hub.files(source.base) | {"notes": b"Is this better?"}, [source.base])
+            Driver(services, measuring.compare(services, source, commit, None), QUICK).drive()
+
+        self._typed(campaign, is_done=lambda: listing(self.month.root.campaigns))
+        for _ in range(3):
+            self._typed(compare)
 
     def typo_in_settings(self, _):
         self.month.settings_problem = Refused("config.yaml, line 3: unknown key `limts`")
@@ -156,21 +204,33 @@ class Mishaps:
     def damaged_lab_journal(self, _):
         root = self.month.root
         _add_empty_decision(root.lab / max(listing(root.lab), key=int))
-        return self._lasting("the lab's journal", "problem:damaged", lambda: shutil.rmtree(root.damaged))
+        remedy = partial(shutil.rmtree, root.damaged, ignore_errors=True)
+        return self._lasting("the lab's journal", "problem:damaged", remedy)
 
-    def unknown_job(self, _):
-        """As a restored backup leaves it: a job of a run that this root has never heard of."""
-        scheduler, logs = self.month.scheduler, self.month.root.run("rforgotten").logs / "l1-1"
-        spec = JobSpec("ol-rforgotten-l1-1", [], logs, Resources(seconds=9 * DAY, gpus=1), indexes=[0])
-        job = Job(str(len(scheduler.jobs) + 1), spec, {0: Task(0, "running", self.engine.now)}, held=False, gpus=1)
-        scheduler.jobs[job.id] = job
-        scheduler.remembered.append(job)
+    def restored_backup(self, _):
+        self.engine.after(self.random.uniform(4, 24) * HOUR, self._restore, Backup(self.month))
+
+    def _restore(self, backup):
+        backup.restore()
+        began = self.engine.now - WEEK
 
         def accept(services):
-            findings = auditing.audit(services, job.tasks[0].began).audit.findings
-            services.lab.journal.transact(lambda _: [FindingsAccepted(findings=findings)])
+            report = auditing.audit(services, began)
+            auditing.record(services, began, report)
+            if live := [it.job for it in report.audit.findings if it.is_live]:
+                for id in live:
+                    self.month.scheduler.stop(self.month.scheduler.jobs[id])
+                raise Refused("some jobs are live")
+            services.lab.journal.transact(lambda _: [FindingsAccepted(findings=report.audit.findings)])
 
-        return self._lasting("the unknown job", "audit:", lambda: (scheduler.stop(job), self._typed(accept)))
+        def remedy():
+            """The backup may hold damage or pauses that had been mended since."""
+            shutil.rmtree(self.month.root.damaged, ignore_errors=True)
+            self._typed(lambda services: [self._resume(it, services) for it in self.month.branches])
+            self._typed(accept)
+
+        lasting = self._lasting("the unknown jobs", "audit:", remedy, lambda: not self.checks.unknown_jobs())
+        self.engine.after(self.random.uniform(0.5, 2) * DAY, lasting)
 
     def outage(self, _):
         what = self.random.choice(["scheduler", "accounting", "forge", "model"])

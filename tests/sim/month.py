@@ -32,7 +32,7 @@ from tests.sim.history import BOT, History
 from tests.sim.hub import Hub
 from tests.sim.mishaps import Mishaps
 from tests.sim.month_checks import CALL_USD, MonthChecks
-from tests.sim.scheduler import Scheduler
+from tests.sim.scheduler import CPUS, Scheduler
 from tests.sim.services import SimulatedServices, faulty_disk
 
 TARGETS = ["lab/a", "lab/b", "lab/c"]
@@ -85,6 +85,9 @@ class MonthServices(SimulatedServices):
 
     forge = mirror
 
+    def compute(self, kind):
+        return self.history.scheduler if kind == "slurm" else self.history.workstation
+
 
 class Agent(AgentProcess):
     """It pays for each model call as it goes. Most of its edits change nothing that counts."""
@@ -119,8 +122,9 @@ class Agent(AgentProcess):
         run, me = self.run, self.me
         for commit in (*([run.rewrite.bridge] if run.rewrite else []), run.bases[-1], *run.required):
             me.merged |= self.hub.ancestors(commit)
-        me.files = dict(self.hub.files(run.bases[-1])) | {"notes": b"%r" % self.random.random()}
-        if run.pull or self.random.random() < REAL_GAINS:
+        start = run.start.start if run.start.lane else run.bases[-1]
+        me.files = dict(self.hub.files(start)) | {"notes": b"%r" % self.random.random()}
+        if run.pull or run.start.lane or self.random.random() < REAL_GAINS:
             me.files["model"] = b"%r" % (float(me.files["model"]) + self.random.uniform(0.01, 0.05))
         self._think()
         return self._ask("submit", report_data=_encoded("A change"), ancestors=sorted(me.merged))
@@ -133,7 +137,7 @@ class Month(History):
         self.root, self.stormy, self.moody, self.skews = Root(folder), True, False, {}
         limits = {
             "gpu_hours_per_week": random.choice([40, 60, 200]),
-            "cpu_hours_per_week": 500,
+            "cpu_hours_per_week": random.choice([100, 500]),
             "usd_per_month": random.choice([250, 1000]),
             "max_gpus": random.choice([2, 4, 8]),
             "max_open_prs": 2,
@@ -144,7 +148,7 @@ class Month(History):
                 "limits": limits,
                 "notify": {"command": ["notify"]},
                 "agent": {"kind": "command", "command": ["true"]},
-                "compute": {"kind": "slurm"},
+                "compute": {"kind": "slurm", "cpus": CPUS},
                 "sandbox": {"kind": "none"},
                 "storage": {"min_free_mb": 0},
             }
@@ -155,7 +159,7 @@ class Month(History):
         for target, branch in self.branches.items():
             files = {"model": b"0", "name": target.encode(), CONTRACT_FILE: json.dumps(self._contract()).encode()}
             self.hub.branches[branch] = self.hub.write(files, [])
-        self.scheduler = Scheduler(self, accounting="prompt", wakes="work")
+        self.scheduler, self.workstation = (Scheduler(self, accounting="prompt", wakes="work") for _ in range(2))
         self.open_onlooker()
 
     def _contract(self):
@@ -166,6 +170,10 @@ class Month(History):
             "merge": self.random.choice(["manual", "auto"]),
             "budgets": {"runs_per_week": 40, "max_active_attempts": 2, "attempt_cooldown_minutes": 410},
         }
+
+    def configure(self, section, **values):
+        changed = getattr(self.settings, section).model_copy(update=values)
+        self.settings = self.settings.model_copy(update={section: changed})
 
     def is_broken(self, commit):
         files = self.hub.files(commit)

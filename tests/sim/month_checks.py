@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
-from outerloop.core.lab.fold import HOUR, WEEK
+from outerloop.core.lab.fold import DAY, HOUR, WEEK
 from outerloop.core.run import budget
 from outerloop.core.run.rules.jobs import STUCK_SECONDS
 from outerloop.schema import events as ev
@@ -12,8 +12,10 @@ from outerloop.schema import lab as lj
 from outerloop.store.paths import listing
 from tests.sim.checks import Checks
 from tests.sim.engine import EPOCH, insist
+from tests.sim.scheduler import CPUS
 
 CALL_USD = 0.25
+LONGEST_SILENCE = 4 * DAY  # A target may wait up to three days for a person to review its PR.
 
 
 @dataclass(eq=False)
@@ -36,6 +38,26 @@ class MonthChecks(Checks):
         self.raised, self.heard, self.senders = Counter(), Counter(), {}
         self.dropped, self.streaks, self.failed, self.cleared = set(), {}, [], set()
         self.usd = 0
+        self.about = {}  # by notice: its target, or None for the whole lab
+        self.accounted_for = {}  # by target: when it last started a run, or had a notice standing
+        self.wrongly_dated = 0, 0  # from when to when a clock was ahead, or the tick's was behind
+
+    def restored(self, backup):
+        """The kernel may now do again what it has no record of having done."""
+        self.published, self.usd = backup.published, backup.usd
+        self.expected, self.streaks, self.senders = {}, {}, {}
+        self.lab = self.history.onlooker.lab.journal.read()
+        self.raised.update(it.notice.id for it in self.lab.outbox.values())
+        lost = {task for job in self.history.scheduler.jobs.values() if job.is_forgotten for task in job.tasks.values()}
+        self.attempts = {key: [it for it in tasks if it not in lost] for key, tasks in self.attempts.items()}
+
+    def is_known(self, job):
+        run = self.history.run(job.run)
+        return bool(run and job.key in run.jobs and run.jobs[job.key].id == job.id)
+
+    def unknown_jobs(self):
+        jobs = (it for it in self.history.scheduler.jobs.values() if it.is_forgotten and not self.is_known(it))
+        return [job for job in jobs if any(task.began and (task.live or task.elapsed) for task in job.tasks.values())]
 
     def recorded(self, state, events):
         super().recorded(state, events)
@@ -45,9 +67,10 @@ class MonthChecks(Checks):
         for event in events:
             if isinstance(event, lj.Raised):
                 self.raised[event.notice.id] += 1
+                self.about[event.notice.id] = event.notice.target
                 self._once(event.notice)
             if isinstance(event, lj.Audited):
-                false = [it for it in event.findings if it.run != "rforgotten"]
+                false = [it for it in event.findings if not self.history.scheduler.jobs[it.job].is_forgotten]
                 insist(not false, f"an audit raises no false alarm, but found {false}")
             if isinstance(event, lj.Delivered) and event.channel:
                 self.senders.pop(self.engine.current)
@@ -86,7 +109,7 @@ class MonthChecks(Checks):
             count = self.streaks.get(target, (0,))[0] + 1
             cause = (run.base_branch, run.bases[-1], month.settings) if run.blocked or count >= 3 else None
             self.streaks[target] = count, self.engine.now, cause
-        elif run.start.kind == "research" or run.end.outcome == "scored":
+        elif run.start.kind == "research" or (run.end and run.end.outcome == "scored"):
             self.streaks.pop(target, None)
 
     def _check_not_paused(self, run):
@@ -121,6 +144,11 @@ class MonthChecks(Checks):
                 or "settings" in report["problems"]
             )
             insist(started or is_shown, f"no target idles without a reason, but {target} does")
+            standing = {self.about[id] for id in self.lab.raised if not id.startswith("pr:")}
+            if started or standing & {target, None} or month.root.paused.exists():
+                self.accounted_for[target] = self.engine.now
+            silent = self.engine.now - self.accounted_for.setdefault(target, self.engine.now)
+            insist(silent < LONGEST_SILENCE, f"no target stalls silently, but {target} does: {report['idle']}")
         is_blind = any(until > began - HOUR for until in self.engine.outages.values()) or report["unanswered"]
         for it in list(self.expected.values()):
             if not it.holds():
@@ -136,7 +164,7 @@ class MonthChecks(Checks):
 
     def paid(self, usd):
         """Each leg that is at work may pass the limit by one call, and a killed one may leave one unrecorded."""
-        self.usd += usd
+        self.usd += usd * (not self.history.skews)
         limit, happened = self.limits[-1][1].usd_per_month, self.engine.happened
         in_month = self.engine.now < EPOCH + 31 * 86400
         allowed = limit + CALL_USD * (6 + happened["lost leg"])
@@ -146,10 +174,17 @@ class MonthChecks(Checks):
         insist(not was_accepted, "a launch of 384,000 CPU-hours is refused")
 
     def task_began(self, job, task):
+        if job.is_forgotten:
+            return
         super().task_began(job, task)
-        jobs = (it for it in self.history.scheduler.remembered if it.run != "rforgotten")
+        jobs = (it for it in self.history.scheduler.remembered if not it.is_forgotten)
         gpus = sum(it.gpus for it in jobs for task in it.tasks.values() if task.state == "running")
         insist(gpus <= self.limits[-1][1].max_gpus, f"{gpus} GPUs are in use, over max_gpus")
+
+    def cancelling(self, job):
+        """A clock that is ahead makes a leg seem to have overstayed."""
+        if not job.is_forgotten and not (self.history.skews and job.process):
+            super().cancelling(job)
 
     def _gain(self, sealed):
         return float(self.history.hub.read(sealed.commit, "model")) > float(self.history.hub.read(sealed.base, "model"))
@@ -162,7 +197,7 @@ class MonthChecks(Checks):
         run, hub = self.history.run(branch.partition("/")[2]), self.history.hub
         self.engine.happened["true PR" if self._gain(run.trials[-1].plan.sealed) else "false PR"] += 1
         others = [it for it in hub.pulls.values() if it.state == "open" and it.base == run.base_branch]
-        live = [it for it in others if not self.history.run(it.branch.partition("/")[2]).end]
+        live = [it for it in others if (other := self.history.run(it.branch.partition("/")[2])) and not other.end]
         insist(len(live) < self.limits[-1][1].max_open_prs, "a target has no more than max_open_prs")
 
     def merging(self, branch, head):
@@ -177,30 +212,40 @@ class MonthChecks(Checks):
         month, happened = self.history, self.engine.happened
         insist(not listing(month.root.live), f"every run ends, but not {listing(month.root.live)}")
         runs = [month.onlooker.journal(id).read() for id in listing(month.root.runs)]
-        tasks = [
-            (job, it) for job in month.scheduler.jobs.values() if job.run != "rforgotten" for it in job.tasks.values()
-        ]
-        truth = Counter()
+        tasks = [(job, it) for job in month.scheduler.jobs.values() for it in job.tasks.values()]
+        truth, unknown = Counter(), self.unknown_jobs()
         for job, task in tasks:
-            truth[job.run] += job.gpus * task.elapsed
-            is_lost = task.crashed or task.state in ("preempted", "lost", "timeout")
+            truth[None if job in unknown else job.run] += job.gpus * task.elapsed
+            is_lost = task.crashed or task.state in ("preempted", "lost", "timeout") or job in unknown
             happened["GPU-seconds lost to faults"] += job.gpus * task.elapsed * is_lost
-        insist(truth == Counter({run.id: budget.spend(run).used for run in runs}), "each run's books equal the site's")
-        booked = sum(it.gpu_seconds for it in self.lab.books.hours.values())
-        insist(not self.lab.books.accounts and booked == truth.total(), f"the lab booked {booked} of {truth.total()}")
+        books = Counter({run.id: budget.spend(run).used for run in runs} | {None: sum(self.lab.unbooked.values())})
+        insist(truth == books, f"the books equal the site's, but lack {truth - books} and add {books - truth}")
+        booked = sum(it.gpu_seconds for it in self.lab.books.hours.values()) + books[None]
+        long_ago = sum(books[run.id] for run in runs if run.started_at < EPOCH - WEEK)  # by the tick's wrong clock
+        is_whole = 0 <= truth.total() - booked <= long_ago
+        insist(not self.lab.books.accounts and is_whole, f"the lab booked {booked} of {truth.total()}")
         insist(not self.lab.audit.findings, f"the audit agrees, but found {self.lab.audit.findings}")
         for branch in month.branches.values():
             insist("secret" not in month.hub.files(month.hub.branches[branch]), "a removed file does not come back")
         happened["runs"], happened["GPU-seconds"] = sum(run.start.kind.has_agent for run in runs), truth.total()
-        self._weeks(sorted(((job, task) for job, task in tasks if task.began), key=lambda it: it[1].ended))
+        counted = sorted(((job, it) for job, it in tasks if self._counts(job, it)), key=lambda it: it[1].ended)
+        self._weeks(counted, "gpu_hours_per_week", lambda job: job.gpus)
+        self._weeks(counted, "cpu_hours_per_week", lambda job: CPUS)
 
-    def _weeks(self, tasks):
+    def _counts(self, job, task):
+        """Whether the limits must cover this task. docs/lab.md says what they do not."""
+        if not (task.began and job.spec.indexes) or job.is_forgotten:
+            return False
+        return task.ended < self.wrongly_dated[0] or job.submitted > self.wrongly_dated[1]
+
+    def _weeks(self, tasks, name, size):
         """No seven days pass the highest limit that held in them, except by what tasks overran."""
-        used = [0, *accumulate(job.gpus * min(task.elapsed, job.spec.resources.seconds) for job, task in tasks)]
+        used = [0, *accumulate(size(job) * min(task.elapsed, job.spec.resources.seconds) for job, task in tasks)]
         first = 0
         for last, (_, task) in enumerate(tasks, 1):
             while tasks[first][1].ended < task.ended - WEEK:
                 first += 1
-            limit = next(it for at, it in reversed(self.limits) if at <= task.ended - WEEK or not at).gpu_hours_per_week
-            insist(used[last] - used[first] <= limit * HOUR, f"{(used[last] - used[first]) / HOUR} GPU-hours in a week")
-            self.engine.happened["near the weekly limit"] += used[last] - used[first] > 0.8 * limit * HOUR
+            limits = next(it for at, it in reversed(self.limits) if at <= task.ended - WEEK or not at)
+            hours, limit = (used[last] - used[first]) / HOUR, getattr(limits, name)
+            insist(hours <= limit, f"{hours} hours in a week, and {name} is {limit}")
+            self.engine.happened[f"near {name}"] += hours > 0.8 * limit

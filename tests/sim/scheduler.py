@@ -15,6 +15,7 @@ from tests.sim.engine import insist
 
 REMEMBERED_SECONDS = 300  # MinJobAge
 KILL_WAIT = 30
+CPUS = 2  # what each task gets
 
 
 @dataclass(eq=False)
@@ -25,6 +26,7 @@ class Task:
     ended: float | None = None
     accounted: float = 0  # when sacct first has its end
     crashed: bool = False
+    is_tree_check: bool = False
     recorded: float | None = None  # when its exit record can first be seen
 
     @property
@@ -47,6 +49,8 @@ class Job:
     process: object = None
     eligible_at: float = 0
     followers: list = field(default_factory=list)
+    submitted: float = 0
+    is_forgotten: bool = False  # It was submitted after a backup that has since been restored.
 
     @property
     def run(self):
@@ -152,7 +156,7 @@ class Scheduler:
 
     def _enqueue(self, spec):
         job = Job(str(len(self.jobs) + 1), spec, {index: Task(index) for index in spec.indexes or [0]})
-        job.gpus = spec.resources.gpus + self.extra_gpus
+        job.gpus, job.submitted = spec.resources.gpus + self.extra_gpus, self.engine.now
         if self.engine.fault("misleading pending reason"):
             job.limited = True
             self.engine.after(self.random.choice([30, 600, 5000]), self._lift_limit, job)
@@ -216,6 +220,8 @@ class Scheduler:
             self.engine.after(self.random.uniform(0, 100), self.stop, job, "preempted")
 
     def _start_task(self, job, task):
+        if job.is_forgotten and not job.spec.logs.exists():  # Slurm cannot open its log.
+            return self.engine.after(1, self._end, job, task, "failed")
         self.history.checks.task_began(job, task)
         self.engine.after(self._lag(), self._write, job, f"{task.index}.log", "")
         plan, seconds = Plan.load(job.spec.logs), self.random.uniform(0.05, 0.9) * job.spec.resources.seconds
@@ -227,6 +233,7 @@ class Scheduler:
             self.engine.after(job.limit + KILL_WAIT, self._end, job, task, "timeout")
         elif plan.breaking:
             self.engine.note("tree check")
+            task.is_tree_check = True
             self.engine.after(seconds, self._end, job, task, "completed", {"base": Execution(exit_code=0)})
         else:
             sides = {side: self._execute(plan.commits[side]) for side in plan.tasks[task.index - plan.first].sides}
@@ -255,7 +262,7 @@ class Scheduler:
         signalled = state in ("preempted", "cancelled") and task.began and self.random.random() < 0.5
         if job.spec.indexes and (sides or signalled) and not self.engine.down("disk"):
             record = ExitRecord(elapsed=task.elapsed, sides=sides or {}, error="" if sides else "it was stopped")
-            if sides and Plan.load(job.spec.logs).breaking:
+            if sides and task.is_tree_check:
                 record = ExitRecord(elapsed=task.elapsed, tree_check=TreeCheck(outcome="ran"))
             lag = 600 if self.engine.fault("very late exit record") else self._lag()
             task.recorded = task.ended + lag
@@ -316,9 +323,13 @@ class Scheduler:
                 rows[task.index] = Status("pending", reason="Priority", blocked_by=self._blocked_by(job))
             elif task.live:
                 rows[task.index] = Status(
-                    "running", int(self.engine.now - task.began), ends_at=task.began + job.limit, gpus=job.gpus, cpus=2
+                    "running",
+                    int(self.engine.now - task.began),
+                    ends_at=task.began + job.limit,
+                    gpus=job.gpus,
+                    cpus=CPUS,
                 )
             # A task that is cancelled out of a waiting range leaves no row.
             elif task.began or not any(other.began for other in job.tasks.values()):
-                rows[task.index] = Status(task.state, task.elapsed, ends_at=task.ended, gpus=job.gpus, cpus=2)
+                rows[task.index] = Status(task.state, task.elapsed, ends_at=task.ended, gpus=job.gpus, cpus=CPUS)
         return rows

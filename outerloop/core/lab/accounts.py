@@ -101,7 +101,7 @@ def rebuilt(runs: Iterable[tuple[Run, int]], cpus: int, now: float) -> Books:
     books = Books()
     for run, decision in runs:
         for at, amount in dated_use(run):
-            add_use(books, amount, min(at, now))
+            add_use(books, amount, min(max(at, run.started_at), now))
         if not run.closed:
             books.accounts[run.id] = account(run, decision, cpus)
     return books

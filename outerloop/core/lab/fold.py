@@ -61,7 +61,8 @@ def _book(books: Books, account: lj.Account, at: float) -> None:
     before = books.accounts.get(account.run)
     books.accounts[account.run] = account
     if account.used != (earlier := before.used if before else Amount()):
-        add_use(books, account.used - earlier, at)
+        # Never go back in time, or use that is recorded by a clock that is behind would escape the limits.
+        add_use(books, account.used - earlier, max(at, HOUR * max(books.hours, default=0)))
 
 
 def add_use(books: Books, amount: Amount, at: float) -> None:

@@ -1,5 +1,6 @@
 """Decide what to publish after a verdict, given the state of the branch and the PR. The I/O is in `engine/effects/`."""
 
+import shlex
 from typing import Literal, NamedTuple
 
 from outerloop.common.errors import Refused
@@ -59,6 +60,16 @@ def withheld(trial: Trial, reason: str) -> list[ev.Event]:
 def duplicate(trial: Trial, reason: str) -> list[ev.Event]:
     text = f"Your submit was credited but not published, since {reason} Try something else, or stop."
     return [ev.Withheld(trial=trial.number, reason=reason.rstrip(".")), ev.Noted(note=Note(kind="kernel", text=text))]
+
+
+def unknown_work(run: Run, trial: Trial) -> list[ev.Event]:
+    """End the run. People may have reviewed or merged what is on its branch, so that is neither replaced nor claimed."""
+    reason = (
+        f"the branch {run.branch} was pushed with work that this run has no record of, as after a backup is restored. "
+        f"Merge or close any PR from it yourself. `outerloop run {shlex.quote(run.start.target)} --from {run.id}` "
+        "tries this run's change again"
+    )
+    return [ev.Withheld(trial=trial.number, reason="its branch is taken"), ev.Ended(outcome="failed", reason=reason)]
 
 
 def outside_scope(run: Run, paths: list[str]) -> str | None:

@@ -21,6 +21,8 @@ def publish(services: Services, journal: RunJournal, number: int) -> list[ev.Eve
         return []
     trial, forge, mirror = run.trials[number - 1], services.forge(run.start.target), services.mirror(run.start.target)
     commit, remote = trial.plan.sealed.commit, mirror.fetch(forge, run.branch)
+    if not run.pull and _has_unknown_work(services, run, remote):
+        return rules.unknown_work(run, trial)
     if instead := _check_change(services, run, trial):
         return instead
     branch = rules.Branch(
@@ -51,6 +53,15 @@ def publish(services: Services, journal: RunJournal, number: int) -> list[ev.Eve
     if run.closed and not run.pull:  # The run was closed during that call, so nothing would look after its PR.
         forge.close(pull.number)
     return rules.published(run, trial, pull, body)
+
+
+def _has_unknown_work(services: Services, run: Run, remote: str | None) -> bool:
+    """Whether the run's branch, or a PR from it, holds none of the run's commits. A restored backup leaves that."""
+    own = [it.plan.sealed.commit for it in run.trials]
+    if remote:
+        return not any(services.mirror(run.start.target).holds(remote, it) for it in own)
+    pull = services.forge(run.start.target).find(run.branch)  # GitHub may delete the branch of a PR that is merged.
+    return bool(pull and pull.head not in own)
 
 
 def _check_change(services: Services, run: Run, trial: Trial) -> list[ev.Event]:
