@@ -82,6 +82,15 @@ def test_use_counts_for_a_week_and_a_run_that_has_ended_holds_nothing():
     assert not books.budget.used(quota)
 
 
+def test_use_that_is_recorded_by_a_clock_that_is_behind_still_counts():
+    books = Books(gpu_hours_per_week=10)
+    for week in (100, 50):
+        books.now = week * WEEK
+        books.spend(gpu_seconds=HOUR)
+    books.now = 100 * WEEK + DAY
+    assert books.budget.used(QUOTAS["gpu_hours_per_week"]) == 2
+
+
 def test_the_gates_first_look_goes_in_though_the_lab_is_spent_and_the_rest_waits():
     books, scenario = Books(gpu_hours_per_week=1), run()
     books.reserve(scenario, 1)

@@ -1,6 +1,7 @@
 """`audit` holds the books against the scheduler's accounting, and `usage` says where the hours went."""
 
 import csv
+import json
 import shutil
 import time
 from datetime import datetime
@@ -9,8 +10,10 @@ import pytest
 
 from outerloop.cli.books import parse_since
 from outerloop.common.errors import Refused
+from outerloop.common.files import remove_tree
+from outerloop.views.text import moment
 from tests.support.fake_github.site import exact_target
-from tests.support.lab import Lab, wait_for
+from tests.support.lab import Lab, git, wait_for
 
 
 def test_a_restored_backup_and_a_wrong_charge_are_named_until_a_person_accepts_them(slurm_lab, tmp_path):
@@ -52,6 +55,48 @@ def test_a_restored_backup_and_a_wrong_charge_are_named_until_a_person_accepts_t
     [difference] = lab.json("audit", code=1, env=lab.env | {"PATH": f"{wrappers}:{lab.env['PATH']}"})["differences"]
     assert difference["gpu_seconds"] == {"books": used, "scheduler": 3 * used} and lab.json("status")["needs"]
     assert not lab.json("audit")["differences"] and not lab.json("status")["needs"]
+
+
+@pytest.mark.parametrize("branch_is_deleted", [False, True])
+def test_a_restored_run_neither_replaces_nor_claims_the_pr_that_it_has_forgotten(lab, tmp_path, branch_is_deleted):
+    backup = tmp_path / "backup"
+    exact_target(lab)
+    lab.agent(f"""
+        is_first = os.path.exists({str(tmp_path / "first")!r})
+        if is_first: subprocess.run(["cp", "-a", {str(lab.root)!r}, {str(backup)!r}])
+        improve(0.5 if is_first else 0.4); ol("submit")
+    """)
+    (tmp_path / "first").touch()
+    id = lab.finish(lab.start())["id"]
+    (tmp_path / "first").unlink()
+    wait_for(lambda: not lab.processes())
+    forge, branch = lab.services().root.target(str(lab.repo)).forge, f"outerloop/{id}"
+    head = git(lab.repo, "rev-parse", branch)
+    if branch_is_deleted:
+        lab.cli("pr", "close", 1)
+        git(lab.repo, "update-ref", "-d", f"refs/heads/{branch}")
+    # A backup takes neither Slurm nor GitHub back in time.
+    shutil.copy(lab.root / "local-queue.db", backup)
+    shutil.copytree(forge, backup / forge.relative_to(lab.root), dirs_exist_ok=True)
+    remove_tree(lab.root)
+    backup.rename(lab.root)
+
+    status = lab.finish(id, tick=True)
+    assert (status["outcome"], status["pr"]) == ("failed", None)
+    assert [it.summary().head for it in lab.services().forge(str(lab.repo)).pulls()] == [head]
+    assert any(f"`outerloop run {lab.repo} --from {id}`" in need["text"] for need in lab.json("status")["needs"])
+    assert lab.finish(lab.start("--from", id))["pr"]["number"] == 2
+
+
+def test_the_first_tick_after_a_long_gap_audits_the_books(lab):
+    def audited_at():
+        lab.cli("tick")
+        return lab.services().lab.journal.read().audited_at
+
+    assert audited_at() == audited_at() == 0
+    file = lab.services().root.last_tick
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"at": moment(time.time() - 2 * 3600)}))
+    assert audited_at() == audited_at() > 0
 
 
 def test_usage_gives_hours_by_target_and_for_each_merged_pr(lab):

@@ -247,5 +247,5 @@ class MonthChecks(Checks):
                 first += 1
             limits = next(it for at, it in reversed(self.limits) if at <= task.ended - WEEK or not at)
             hours, limit = (used[last] - used[first]) / HOUR, getattr(limits, name)
-            insist(hours <= limit, f"{hours} hours in a week, and {name} is {limit}")
+            insist(hours <= limit, f"{hours} hours in the week to {task.ended - EPOCH:.0f}, and {name} is {limit}")
             self.engine.happened[f"near {name}"] += hours > 0.8 * limit

@@ -43,7 +43,7 @@ def test_a_month_of_mishaps_passes_no_limit_and_each_is_announced(folder, seed):
         ),
         pytest.param(
             lambda patch: patch.setattr(limits.Budget, "used", lambda *_: 0),
-            "in a week|limit is",
+            "in the week to|limit is",
             marks=pytest.mark.soak,
         ),
     ],

@@ -63,7 +63,7 @@ def duplicate(trial: Trial, reason: str) -> list[ev.Event]:
 
 
 def unknown_work(run: Run, trial: Trial) -> list[ev.Event]:
-    """End the run. People may have reviewed or merged what is on its branch, so that is neither replaced nor claimed."""
+    """End the run, and leave its branch as it is, since people may have reviewed or merged that work."""
     reason = (
         f"the branch {run.branch} was pushed with work that this run has no record of, as after a backup is restored. "
         f"Merge or close any PR from it yourself. `outerloop run {shlex.quote(run.start.target)} --from {run.id}` "
