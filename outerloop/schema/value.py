@@ -8,11 +8,11 @@ class _Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     def __init_subclass__(cls) -> None:
-        # Turn lists and dicts into factories. pydantic would deep-copy each default, which is most of the time that
-        # loading a cached state takes.
+        # Turn empty defaults into factories. pydantic would deep-copy each one, which is most of the time that loading
+        # a cached state takes.
         for name, default in list(vars(cls).items()):
-            if name in cls.__annotations__ and isinstance(default, list | dict):
-                setattr(cls, name, Field(default_factory=default.copy))
+            if name in cls.__annotations__ and default in ([], {}):
+                setattr(cls, name, Field(default_factory=type(default)))
 
 
 class Value(_Stored):
