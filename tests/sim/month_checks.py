@@ -84,7 +84,9 @@ class MonthChecks(Checks):
         match event:
             case ev.LegEnded(how="lost"):
                 self.engine.happened["lost leg"] += 1
-            case ev.Submitted(purpose="submit", test="gain") if run.leg and not run.pull:
+            case ev.Submitted(purpose="submit", test="gain") if not run.pull and (
+                run.leg or run.start.kind == "winner"
+            ):
                 self.engine.happened["real gain" if self._gain(event.sealed) else "no change"] += 1
             case ev.Ended(outcome="failed") if run.start.kind == "research":
                 self.expect(f"the failure of {run.id}", f"failed:{run.id}", lambda: run.id not in self.cleared)
