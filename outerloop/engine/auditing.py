@@ -1,7 +1,7 @@
 """The audit: ask the scheduler what our jobs were allocated, and compare that with what the runs recorded."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -28,37 +28,52 @@ class Report(NamedTuple):
 
 def audit(services: Services, since: float) -> Report:
     """Audit the whole of each run that was live at `since` or later. Journals are read without their caches."""
-    kinds = {services.settings.compute.kind}
-    # The jobs are listed before the journals are read, or one that has just been submitted would seem unknown.
-    listed = {kind: services.compute(kind).jobs_since(since) for kind in kinds}
-    runs, report = dict[str, Run | None](), Report(Audit(), {})
-    ours = {
-        kind: [ref for ref, logs in jobs.items() if _may_be_ours(services, ref, logs)] for kind, jobs in listed.items()
-    }
-    for id in dict.fromkeys([*ids_since(services.root, since), *(ref.run for refs in ours.values() for ref in refs)]):
+    report, current = Report(Audit(), {}), services.settings.compute.kind
+    runs = _read(services, ids_since(services.root, since), report)
+    for kind in sorted({current, *(run.start.compute for run in runs.values() if run)}):
+        try:
+            listed = services.compute(kind).jobs_since(since)
+            ours = [ref for ref, logs in listed.items() if _may_be_ours(services, ref, logs)]
+            runs |= _read(services, (ref.run for ref in ours if ref.run not in runs), report)
+            own = [run for run in runs.values() if run and run.start.compute == kind]
+            _check(services, kind, own, [ref for ref in ours if ref.run in runs], report.audit)
+        except Unavailable:
+            if kind == current:
+                raise
+            # The settings no longer name this scheduler, so its jobs stay unchecked.
+            for run in (run for run in runs.values() if run and run.start.compute == kind):
+                report.audit.compare(run, Queue())
+    lab = services.lab.journal.read()
+    if lab.audit and since <= lab.audit.since:
+        report.audit.keep_unknown(lab.audit.findings, runs)
+    report.audit.findings = rules.not_accepted(lab, report.audit.findings)
+    return report
+
+
+def _read(services: Services, ids: Iterable[str], report: Report) -> dict[str, Run | None]:
+    """Each run, or None if there is no such run. One that cannot be read is left out, and added to the report."""
+    runs = {}
+    for id in dict.fromkeys(ids):
         try:
             runs[id] = services.journal(id).read(trust_cache=False) if id.isalnum() else None
         except Unreadable as damage:
             report.unreadable[id] = str(damage) + ("" if damage.newer else cancel_hint(services.root, id))
-    for kind in sorted(kinds | {run.start.compute for run in runs.values() if run}):
-        own = [run for run in runs.values() if run and run.start.compute == kind]
-        asked = {run.ref(job): job.plan.indexes for run in own for job in run.jobs.values() if job.id}
-        others = [ref for ref in ours.get(kind, []) if ref not in asked and ref.run in runs]
-        try:
-            # No task has the index -1, so this makes `poll` ask accounting about the whole of each unknown job.
-            queue = _poll(services, kind, asked | {ref: [-1] for ref in others})
-        except Unavailable:
-            if kind in kinds:
-                raise
-            queue = Queue()  # The settings no longer name this scheduler, so its jobs stay unchecked.
-        for run in own:
-            report.audit.compare(run, queue)
-        for ref in others:
-            # Read the journal again, since the job may have been recorded and released just before the poll.
-            if rules.is_unknown(ref, runs[ref.run] and services.journal(ref.run).read(), queue.tasks(ref)):
-                report.audit.add_unknown(ref, queue.tasks(ref))
-    report.audit.findings = rules.not_accepted(services.lab.journal.read(), report.audit.findings)
-    return report
+    return runs
+
+
+def _check(services: Services, kind: str, runs: list[Run], listed: list[JobRef], audit: Audit) -> None:
+    """Compare one scheduler's accounting with these runs, and find the listed jobs that no run knows."""
+    asked = {run.ref(job): job.plan.indexes for run in runs for job in run.jobs.values() if job.id}
+    others = [ref for ref in listed if ref not in asked]
+    # No task has the index -1, so this makes `poll` ask accounting about the whole of each unknown job.
+    queue = _poll(services, kind, asked | {ref: [-1] for ref in others})
+    for run in runs:
+        audit.compare(run, queue)
+    for ref in others:
+        # Read the journal again, since the job may have been recorded and released just before the poll.
+        run = services.journal(ref.run).read() if ref.run.isalnum() else None
+        if rules.is_unknown(ref, run, queue.tasks(ref)):
+            audit.add_unknown(ref, queue.tasks(ref))
 
 
 def _may_be_ours(services: Services, ref: JobRef, logs: str) -> bool:

@@ -210,6 +210,15 @@ def test_only_failures_in_a_row_pause_a_target_and_no_run_counts_twice():
     assert after(pauses.lifted(health), "g", "failed").pause and not after(pauses.resumed(health), "g", "failed").pause
 
 
+def test_a_run_that_fails_after_its_pr_has_opened_is_a_failure_once():
+    scenario = run().publish()
+    health = pauses.after_run(lj.Health(), scenario.run, "settings", scenario.now)
+    scenario.record(ev.Ended(outcome="failed", reason="why"))
+    for _ in range(2):
+        health = pauses.after_run(health, scenario.run, "settings", scenario.now)
+    assert (health.failures, health.failed_in_a_row) == ({"r1": "why"}, 1)
+
+
 def test_five_runs_whose_agent_does_nothing_pause_the_target():
     health = lj.Health()
     for id in "abcde":

@@ -88,6 +88,36 @@ def test_a_restored_run_neither_replaces_nor_claims_the_pr_that_it_has_forgotten
     assert lab.finish(lab.start("--from", id))["pr"]["number"] == 2
 
 
+@pytest.mark.parametrize("change", ["compute.kind", "purged accounting"])
+def test_an_unknown_job_that_used_gpus_is_named_until_it_is_accepted(slurm_lab, tmp_path, change):
+    lab = slurm_lab
+    exact_target(lab, benchmark={"gpus": 1})
+    lab.agent("""
+        if leg == 1: ol("launch", "--name", "a", "--minutes", 5, "--", "sleep 1")
+        ol("sleep" if leg == 1 else "stop")
+    """)
+    lab.finish(lab.start())
+    lost = lab.finish(lab.start())
+    wait_for(lambda: not lab.processes() and not lab.slurm.live(lost["id"]))
+    remove_tree(lab.root / "runs" / lost["id"])
+    if change == "compute.kind":
+        lab.configure(compute={"kind": "local"})
+
+    def unknown_seconds():
+        return sum(it["gpu_seconds"]["scheduler"] for it in lab.json("audit", code=None)["unknown_jobs"])
+
+    wait_for(lambda: unknown_seconds() == lost["budget"]["gpu_seconds"]["used"] > 0)
+    if change == "purged accounting":
+        (wrappers := tmp_path / "bin").mkdir()
+        for name in ("squeue", "sacct"):
+            (wrappers / name).write_text(f'#!/bin/sh\n{shutil.which(name)} "$@" | sed "/{lost["id"]}/d"\n')
+            (wrappers / name).chmod(0o755)
+        lab.env["PATH"] = f"{wrappers}:{lab.env['PATH']}"
+    assert unknown_seconds() == lost["budget"]["gpu_seconds"]["used"] and lab.json("status")["needs"]
+    lab.cli("audit", "--accept")
+    assert not unknown_seconds() and not lab.json("status")["needs"]
+
+
 def test_the_first_tick_after_a_long_gap_audits_the_books(lab):
     def audited_at():
         lab.cli("tick")

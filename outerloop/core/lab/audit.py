@@ -45,6 +45,17 @@ class Audit:
         if is_live or any(life.elapsed for life in lives):
             self._add(ref, False, 0, sum(life.elapsed * (life.gpus or 0) for life in lives), is_live)
 
+    def keep_unknown(self, earlier: list[Finding], runs: Mapping[str, Run | None]) -> None:
+        """Go on reporting unknown jobs that the scheduler no longer shows. They have used GPU time all the same."""
+        seen = {(it.job, it.name) for it in self.findings}
+        seen |= {
+            (job.id, job_name(id, key)) for id, run in runs.items() if run for key, job in run.jobs.items() if job.id
+        }
+        for it in earlier:
+            if not it.is_known and it.scheduler and (it.job, it.name) not in seen:
+                self.scheduler += it.scheduler
+                self.findings.append(it.model_copy(update={"is_live": False}))
+
     def _add(self, ref: JobRef, is_known: bool, books: int, scheduler: int, is_live: bool) -> None:
         self.books, self.scheduler = self.books + books, self.scheduler + scheduler
         if books != scheduler or not is_known:

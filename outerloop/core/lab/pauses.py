@@ -19,9 +19,9 @@ def after_run(health: Health, run: Run, settings: str, now: float) -> Health:
     """The target's health after a run has ended or opened its PR. `settings` is a hash of the current settings."""
     outcome = run.end and run.end.outcome
     counts = run.start.kind is RunKind.RESEARCH or (run.blocked and run.start.kind.has_agent)
-    # A run with a PR was counted when that opened. After that, it counts again only if its agent asks for a person.
+    # A run with a PR was counted when that opened. After that, it counts again only if it fails.
     is_counted = run.id in health.counted or bool(run.archived)
-    is_news = not is_counted or (run.blocked and outcome == "failed" and run.id not in health.failures)
+    is_news = not is_counted or (run.pull and outcome == "failed" and run.id not in health.failures)
     if not counts or not is_news or outcome == "cancelled":
         return health
     health = health.model_copy(update={"counted": [*health.counted, run.id][-REMEMBERED_RUNS:]})
