@@ -95,6 +95,8 @@ class MonthChecks(Checks):
                 self._count(run)
             case ev.Published() if len(run.heads) == 1 and run.claim is run.proposal:
                 self._count(run)
+            case ev.Recovered(area="agent") if self.engine.current.name.startswith("person"):
+                self.expected.pop("the dead key", None)  # Who types `resume` too early is rightly told again.
             case ev.Started(kind="research"):
                 self._check_not_paused(run)
             case ev.JobReleased() if self.history.scheduler.is_down:
