@@ -154,7 +154,7 @@ class Month(History):
             }
         )
         self.settings_problem, self.key_is_dead, self.agent_crashes, self.without_data = None, False, False, set()
-        self.checks, self.researchers = MonthChecks(self), {}
+        self.checks, self.researchers, self.settings_edits = MonthChecks(self), {}, 0
         self.hub, self.branches = Hub(self, {}), {target: f"{target}-main" for target in TARGETS}
         for target, branch in self.branches.items():
             files = {"model": b"0", "name": target.encode(), CONTRACT_FILE: json.dumps(self._contract()).encode()}
@@ -174,6 +174,7 @@ class Month(History):
     def configure(self, section, **values):
         changed = getattr(self.settings, section).model_copy(update=values)
         self.settings = self.settings.model_copy(update={section: changed})
+        self.settings_edits += 1
 
     def is_broken(self, commit):
         files = self.hub.files(commit)

@@ -111,14 +111,14 @@ class MonthChecks(Checks):
         target, month = run.start.target, self.history
         if run.end and run.end.outcome == "failed" and run.start.kind == "research":
             count = self.streaks.get(target, (0,))[0] + 1
-            cause = (run.base_branch, run.bases[-1], month.settings) if run.blocked or count >= 3 else None
+            cause = (run.base_branch, run.bases[-1], month.settings_edits) if run.blocked or count >= 3 else None
             self.streaks[target] = count, self.engine.now, cause
         elif run.start.kind == "research" or (run.end and run.end.outcome == "scored"):
             self.streaks.pop(target, None)
 
     def _check_not_paused(self, run):
         _, since, cause = self.streaks.get(run.start.target, (0, 0, None))
-        is_pointless = cause == (run.base_branch, run.start.base, self.history.settings)
+        is_pointless = cause == (run.base_branch, run.start.base, self.history.settings_edits)
         insist(not is_pointless or self.engine.now < since + 60, f"{run.start.target} is paused, but {run.id} starts")
 
     def _expect_wait(self, run, id):
