@@ -9,7 +9,7 @@ class Backup:
         self.month, self.engine = month, month.engine
         self.at, self.jobs, self.path = month.engine.now, set(month.scheduler.jobs), month.root.path.with_name("backup")
         self.researchers, self.published = deepcopy((month.researchers, month.checks.published))
-        self.usd = month.checks.usd
+        self.usd, self.skews = month.checks.usd, month.skews
         shutil.rmtree(self.path, ignore_errors=True)
         shutil.copytree(month.root.path, self.path)
 

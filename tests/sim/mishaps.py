@@ -229,7 +229,11 @@ class Mishaps:
             self._typed(lambda services: [self._resume(it, services) for it in self.month.branches])
             self._typed(accept)
 
-        lasting = self._lasting("the unknown jobs", "audit:", remedy, lambda: not self.checks.unknown_jobs())
+        def is_hidden():
+            """A clock that was changed since may hide the gap in the ticks. Then the daily audit finds the jobs."""
+            return self.month.skews != backup.skews or not self.checks.unknown_jobs()
+
+        lasting = self._lasting("the unknown jobs", "audit:", remedy, is_hidden)
         self.engine.after(self.random.uniform(0.5, 2) * DAY, lasting)
 
     def outage(self, _):
