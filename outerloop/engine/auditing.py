@@ -71,8 +71,8 @@ def _check(services: Services, kind: str, runs: list[Run], listed: list[JobRef],
         audit.compare(run, queue)
     for ref in others:
         # Read the journal again, since the job may have been recorded and released just before the poll.
-        run = services.journal(ref.run).read() if ref.run.isalnum() else None
-        if rules.is_unknown(ref, run, queue.tasks(ref)):
+        owner = services.journal(ref.run).read() if ref.run.isalnum() else None
+        if rules.is_unknown(ref, owner, queue.tasks(ref)):
             audit.add_unknown(ref, queue.tasks(ref))
 
 
