@@ -3,7 +3,7 @@
 import pytest
 
 from outerloop.config.settings import LabLimits
-from outerloop.core.lab import needs, notices, pauses
+from outerloop.core.lab import audit, needs, notices, pauses
 from outerloop.core.lab.fold import DAY, HOUR, WEEK, fold_lab
 from outerloop.core.lab.limits import QUOTAS, Budget, OverLimit
 from outerloop.core.run import effects as fx
@@ -241,3 +241,10 @@ def test_a_tick_with_an_older_view_does_not_take_back_what_another_has_just_rais
     books.record(*notices.changes(books.lab, [notice], books.now))
     assert notices.changes(books.lab, [notice], books.now + 1) == notices.changes(books.lab, [], books.now - 1) == []
     assert notices.changes(books.lab, [], books.now + 1) == [lj.Resolved(id="x")]
+
+
+def test_the_last_week_is_audited_again_after_a_clock_was_ahead():
+    books, now = Books(), 100 * WEEK
+    for books.now, start in [(now - DAY, now - 2 * DAY), (now + 400 * DAY, now - WEEK)]:
+        books.record(lj.Audited(since=books.now - DAY))
+        assert audit.is_due(books.lab, now) and audit.next_start(books.lab, now) == start

@@ -230,8 +230,8 @@ class Mishaps:
             self._typed(accept)
 
         def is_hidden():
-            """A clock that was changed since may hide the gap in the ticks. Then the daily audit finds the jobs."""
-            return self.month.skews != backup.skews or not self.checks.unknown_jobs()
+            """A wrong clock may hide the gap in the ticks, or the jobs. Then a later audit finds them."""
+            return self.month.skews or backup.skews or not self.checks.unknown_jobs()
 
         lasting = self._lasting("the unknown jobs", "audit:", remedy, is_hidden)
         self.engine.after(self.random.uniform(0.5, 2) * DAY, lasting)

@@ -84,6 +84,6 @@ def is_due(lab: Lab, now: float) -> bool:
 
 def next_start(lab: Lab, now: float) -> float:
     """The start of the period for the next automatic audit. It covers each finding until that is gone or accepted."""
-    if not lab.audit:
-        return now - WEEK
-    return min(lab.audit.since if lab.audit.findings or lab.audit.unreadable else lab.audited_at - DAY, now - DAY)
+    # An audit that is dated in the future looked at the wrong days, because its clock was ahead.
+    start = lab.audited_at - DAY if lab.audit and lab.audited_at <= now else now - WEEK
+    return min(start, lab.audit.since) if lab.audit and (lab.audit.findings or lab.audit.unreadable) else start
