@@ -19,9 +19,8 @@ from outerloop.core.run import budget
 from outerloop.core.run import effects as fx
 from outerloop.core.run.observation import Capability, ForgeState, Observation, Queue
 from outerloop.core.run.places import Places
-from outerloop.core.run.publishing import is_overtaken
 from outerloop.core.run.rules import agent, decide, feeding, review
-from outerloop.core.run.rules.steps import Step, failed
+from outerloop.core.run.rules.steps import Step, failed, is_overtaken
 from outerloop.core.run.state import Run
 from outerloop.core.run.transitions import IllegalEvent
 from outerloop.engine import observe
@@ -205,7 +204,7 @@ class Driver(Loop[Run, ev.Event, fx.Effect]):
         results = list(events)
 
         def outcome(run: Run) -> list[ev.Event]:
-            if isinstance(effect, fx.Publish | fx.FindPull) and is_overtaken(run, effect.trial):
+            if is_overtaken(run, effect):
                 return []
             return results + [ev.Recovered(area=effect.area)] * (effect.area in run.backoffs)
 

@@ -8,7 +8,8 @@ from outerloop.core.run import budget, rules
 from outerloop.core.run import effects as fx
 from outerloop.core.run.rules import jobs, leases, settling
 from outerloop.engine import auditing
-from outerloop.engine.effects import publishing
+from outerloop.engine.effects import archive, publishing
+from outerloop.schema import events as ev
 from tests.sim.engine import Violation
 from tests.sim.history import FAULTS, OUTAGES, History
 from tests.sim.hub import Hub
@@ -121,6 +122,16 @@ def test_a_process_that_froze_while_publishing_does_not_record_what_another_has_
 
     monkeypatch.setattr(publishing, "publish", overtaken)
     assert History(1, folder, stormy=False).play()["published"]
+
+
+def test_of_two_processes_that_wrap_up_a_run_only_the_first_records_its_snapshot(folder, monkeypatch):
+    def overtaken(services, run):
+        services.journal(run.id).record(ev.WrappedUp(snapshot="first"))
+        return [ev.WrappedUp(problem="the workspace is gone")]
+
+    monkeypatch.setattr(archive, "wrap_up", overtaken)
+    (history := History(1, folder, stormy=False)).play()
+    assert history.run("r0").wrapped == ev.WrappedUp(snapshot="first")
 
 
 @pytest.mark.parametrize(("call", "pulls"), [("push", []), ("publish", ["closed"])])

@@ -118,11 +118,6 @@ def published(run: Run, trial: Trial, pull: Pull, body: str) -> list[ev.Event]:
     return events
 
 
-def is_overtaken(run: Run, number: int) -> bool:
-    """Whether this trial or a later one is published. A process that froze past its lease may wake to find that."""
-    return bool(run.claim and run.claim.number >= number)
-
-
 def keeps_trying(run: Run, now: float) -> bool:
     return now - (run.ended_at or now) < PATIENCE_SECONDS
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from outerloop.common.errors import Failure, Unavailable
-from outerloop.core.run.effects import Effect
+from outerloop.core.run.effects import Effect, FindPull, Publish, WrapUp
 from outerloop.core.run.observation import Observation, Status
 from outerloop.core.run.state import Job, Run
 from outerloop.schema import events as ev
@@ -55,3 +55,10 @@ def missed_for(seconds: float, job: Job, index: int, seen: Observation) -> bool:
         seen.now - since >= seconds + (0 if host == seen.me.host else SKEW)
         for host, since in job.overdue.get(index, {}).items()
     )
+
+
+def is_overtaken(run: Run, effect: Effect) -> bool:
+    """Whether another process has done this work since the effect began, so that its result must not be recorded."""
+    if isinstance(effect, Publish | FindPull):
+        return bool(run.claim and run.claim.number >= effect.trial)
+    return isinstance(effect, WrapUp) and bool(run.wrapped)
