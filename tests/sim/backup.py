@@ -10,6 +10,7 @@ class Backup:
         self.at, self.jobs, self.path = month.engine.now, set(month.scheduler.jobs), month.root.path.with_name("backup")
         self.researchers, self.published = deepcopy((month.researchers, month.checks.published))
         self.usd, self.skews = month.checks.usd, month.skews
+        self.held = {job.id for job in month.scheduler.jobs.values() if job.held}
         shutil.rmtree(self.path, ignore_errors=True)
         shutil.copytree(month.root.path, self.path)
 
@@ -22,7 +23,8 @@ class Backup:
         month.researchers = self.researchers  # Their workspaces are in the root.
         month.open_onlooker()
         for job in month.scheduler.jobs.values():
-            job.is_forgotten = job.id not in self.jobs
+            was_released_since = job.id in self.held and not job.held
+            job.is_forgotten = job.id not in self.jobs or (was_released_since and not month.checks.is_known(job))
             for task in job.tasks.values():
                 if task.recorded and self.at < task.recorded <= self.engine.now:
                     task.recorded = None
