@@ -218,11 +218,13 @@ def test_three_runs_finish_beside_the_users_own_jobs_and_through_preemption(lab,
     for id in ids:
         status, [launch] = lab.json("status", id), lab.json("history", id)["launches"]
         assert status["reason"] == "the agent stopped"
+        tally = Counter(map(int, (lab.folder / f"tally-{id}").read_text().split()))
+        assert set(tally) == set(range(tasks))
         for task in launch["tasks"]:
             *earlier, last = (attempt["state"] for attempt in task["attempts"])
             assert last == "completed" and set(earlier) <= {"preempted"}, task
+            assert tally[task["index"]] <= 1 + len(earlier), task  # Slurm may preempt a task just as its command ends.
             states.update([*earlier, last])
-        assert Counter(map(int, (lab.folder / f"tally-{id}").read_text().split())) == Counter(range(tasks))
         spent = status["budget"]["gpu_seconds"]
         assert balanced(spent) and spent["used"] == allocated(strict, lab.state(id), "gres/gpu")
         print(id, spent, status["started_at"], status["ended_at"], Counter(it["type"] for it in lab.events(id)))
