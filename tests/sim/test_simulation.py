@@ -130,7 +130,10 @@ def test_of_two_processes_that_wrap_up_a_run_only_the_first_records_its_snapshot
         return [ev.WrappedUp(problem="the workspace is gone")]
 
     monkeypatch.setattr(archive, "wrap_up", overtaken)
-    (history := History(1, folder, stormy=False)).play()
+    history = History(1, folder, stormy=False)
+    history.moody = True  # It need not reach a PR.
+    history.engine.after(60, history.cancel, "r0")
+    history.play()
     assert history.run("r0").wrapped == ev.WrappedUp(snapshot="first")
 
 
