@@ -10,7 +10,7 @@ from tests.sim.mishaps import NAMES
 from tests.sim.month import Month
 
 MONTHS = 200
-IN_CI = (100, 104)  # These two are among the quickest.
+IN_CI = (138, 139)  # These two are among the quickest.
 
 
 def play(folder, seed):
