@@ -96,6 +96,18 @@ def test_a_wake_job_that_keeps_vanishing_is_left_to_the_tick():
     assert coming(s) == {f"leg{TRIES + 1}": []}
 
 
+@pytest.mark.parametrize(
+    ("status", "steps"), [(Status("pending", blocked_by="held"), [fx.Cancel("102")]), (WAITING, []), (RUNNING, [])]
+)
+def test_a_wake_job_that_turns_up_after_it_was_given_up_is_cancelled_if_it_would_never_start(status, steps):
+    s = parked()
+    s.says("wake1").drive(COMMAND)
+    s.now += MISSING_SECONDS
+    s.drive(COMMAND)
+    assert s.run.jobs["wake1"].over
+    assert s.says("wake1", status).steps(COMMAND) == steps
+
+
 def test_a_dependency_that_the_scheduler_overlooks_is_given_time_and_then_bypassed():
     s = parked().finish("l1-1")
     s.drive(TICK)

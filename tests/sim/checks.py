@@ -115,9 +115,9 @@ class Checks:
             return
         own, leases = run.jobs[job.key], [leg.lease for leg in run.legs if leg.lease.holder.job == job.key]
         overstayed = any(self.engine.now > lease.deadline for lease in leases)
-        duplicate = own.id != job.id and job.held
+        abandoned = job.held and (own.id != job.id or own.over)
         insist(
-            own.cancel_requested or duplicate or overstayed, f"a healthy job is never cancelled, but {job.spec.name} is"
+            own.cancel_requested or abandoned or overstayed, f"a healthy job is never cancelled, but {job.spec.name} is"
         )
 
     def _credit(self, run, plan):

@@ -1,7 +1,7 @@
 """Rules that release and cancel jobs. A job is planned, submitted held, has its id recorded, and is then released."""
 
 from outerloop.core.run import effects as fx
-from outerloop.core.run.observation import Observation
+from outerloop.core.run.observation import Observation, Status
 from outerloop.core.run.rules import feeding
 from outerloop.core.run.rules.steps import Steps, back_off, finished, statuses
 from outerloop.core.run.state import Job, Run
@@ -72,12 +72,17 @@ def cancel(run: Run, seen: Observation) -> Steps:
             # Record the orphan before cancelling it. Our copy of the journal may be stale, and only a successful write
             # proves that it is not.
             yield [ev.OrphanFound(id=ref.id)]
-        elif not own or (own.id != ref.id and (own.id or own.over or own.backlog)) or _was_given_up(own):
+        elif not own or (own.id != ref.id and (own.id or own.over or own.backlog)) or _was_given_up(own, tasks):
             yield fx.Cancel(ref.id)
 
 
-def _was_given_up(job: Job) -> bool:
-    """Whether the job's tasks were recorded as gone. If it ran now, its usage would be charged to nobody."""
+def _was_given_up(job: Job, tasks: dict[int, Status]) -> bool:
+    """Whether the job was recorded as gone, and must not stay in the queue.
+
+    If an array ran now, its usage would be charged to nobody. A wake job ends by itself, unless it is held.
+    """
+    if not job.plan.batch:
+        return job.over and bool(job.overdue) and any(status.blocked_by == "held" for status in tasks.values())
     return job.over and any(end.source in ("never-started", "charged-in-full") for end in job.ends.values())
 
 
