@@ -67,8 +67,19 @@ class Mirror:
             raise Unavailable(f"cannot reach {remote.url}: {cause.removeprefix('fatal: ')}") from error
 
     def default_branch(self, remote: Remote) -> str | None:
+        """The remote's default branch. Its name is kept, so that a later rename can be recognised."""
         lines = self._call(remote, "ls-remote", "--symref", remote.url, "HEAD", timeout=30).splitlines()
-        return next((it.split()[1].removeprefix("refs/heads/") for it in lines if it.startswith("ref: ")), None)
+        branch = next((it.split()[1].removeprefix("refs/heads/") for it in lines if it.startswith("ref: ")), None)
+        if branch and not self.was_default(branch):
+            self._default_file(branch).parent.mkdir(exist_ok=True)
+            self._default_file(branch).touch()
+        return branch
+
+    def was_default(self, branch: str) -> bool:
+        return self._default_file(branch).exists()
+
+    def _default_file(self, branch: str) -> Path:
+        return self.path / "default-branches" / hashlib.sha256(os.fsencode(branch)).hexdigest()
 
     def fetch(self, remote: Remote, branch: str, timeout: float = 30) -> str | None:
         """The head of a remote branch, fetched and pinned. None where there is no such branch."""

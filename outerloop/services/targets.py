@@ -70,7 +70,8 @@ def open_target(services: Services, name: str, branch: str | None = None) -> Sou
     mirror, forge = services.mirror(target), services.forge(target)
     mirror.create()
     try:
-        branch = branch or mirror.default_branch(forge)
+        default = mirror.default_branch(forge)  # Asked in any case, since `branch` may be the default one.
+        branch = branch or default
         base = branch and mirror.fetch(forge, branch)
     except Unavailable as error:
         raise Refused(f"{error}. Check the target's name, and your access to it.") from error
@@ -164,14 +165,16 @@ def tip(services: Services, run: Run, timeout: float = 30) -> Tip:
 
 
 def _successor(services: Services, run: Run) -> tuple[str, str]:
-    """The default branch and its head, if that has replaced a deleted base branch, as after a rename."""
+    """The default branch and its head, if that has replaced a base branch that was the default, as after a rename.
+
+    No other base is followed. The default branch often holds its commits too, but the change was not meant for it.
+    """
     mirror, forge = services.mirror(run.start.target), services.forge(run.start.target)
-    branch = mirror.default_branch(forge)
+    branch = mirror.default_branch(forge) if mirror.was_default(run.base_branch) else None
     if branch and (commit := mirror.fetch(forge, branch)) and mirror.holds(commit, run.bases[-1]):
         return branch, commit
     raise Refused(
-        f"the base branch {run.base_branch} is gone, and the default branch does not hold its commits. "
-        f"Restore the branch, or end the run with `outerloop cancel {run.id}`"
+        f"the base branch {run.base_branch} is gone. Restore it, or end the run with `outerloop cancel {run.id}`"
     )
 
 

@@ -66,7 +66,11 @@ class Remote:
         pass
 
     def default_branch(self, remote):
+        self.month.defaults.add((self.target, self.month.branches[self.target]))
         return self.month.branches[self.target]
+
+    def was_default(self, branch):
+        return (self.target, branch) in self.month.defaults
 
     def identity(self):
         return BOT
@@ -156,6 +160,7 @@ class Month(History):
         self.settings_problem, self.key_is_dead, self.agent_crashes, self.without_data = None, False, False, set()
         self.checks, self.researchers, self.settings_edits = MonthChecks(self), {}, 0
         self.hub, self.branches = Hub(self, {}), {target: f"{target}-main" for target in TARGETS}
+        self.defaults = set()
         for target, branch in self.branches.items():
             files = {"model": b"0", "name": target.encode(), CONTRACT_FILE: json.dumps(self._contract()).encode()}
             self.hub.branches[branch] = self.hub.write(files, [])

@@ -66,7 +66,7 @@ def _problems(facts: Facts) -> Iterator[Notice]:
     for name, problem in facts.problems.items():
         is_target, is_run = name in facts.targets, name.isalnum() and name[0] in "rc" and name != "cleanup"
         fix = "" if "`outerloop " in problem else " `outerloop doctor` may say more."
-        text = f"{name}: {problem.rstrip('.')}.{fix}"
+        text = f"{name}: {problem.rstrip('.')}{'' if problem.endswith('?') else '.'}{fix}"
         yield _need(f"problem:{name}", text, name if is_target else None, name if is_run else None)
 
 
@@ -111,7 +111,9 @@ def _failures_that_last(facts: Facts) -> Iterator[Notice]:
         fix = _FIXES[area].format(run=run.id)
         if area in ("compute", "leg") and run.start.compute != facts.compute:
             fix = f"It began with `compute.kind: {run.start.compute}`. Set that again, or `outerloop cancel {run.id}`."
-        yield _need(id, f"{who} held up: {reason.rstrip('.')[:400]}. {fix}", run.start.target, run.id)
+        elif area == "forge" and "`outerloop " in reason:
+            fix = ""
+        yield _need(id, f"{who} held up: {reason.rstrip('.')[:400]}. {fix}".rstrip(), run.start.target, run.id)
 
 
 def long_wait(run: Run, now: float) -> str | None:
