@@ -57,6 +57,26 @@ def test_a_restored_backup_and_a_wrong_charge_are_named_until_a_person_accepts_t
     assert not lab.json("audit")["differences"] and not lab.json("status")["needs"]
 
 
+def test_a_local_task_that_a_restored_queue_has_forgotten_stops_and_is_named(lab, tmp_path):
+    exact_target(lab, benchmark={"gpus": 1})
+    lab.agent(f"""
+        if leg == 1: ol("launch", "--name", "a", "--minutes", 5, "--", "touch {tmp_path}/began; sleep 200")
+        ol("sleep")
+    """)
+    lab.cli("audit")
+    shutil.copytree(lab.root, tmp_path / "backup", symlinks=True)
+    lost = lab.start()
+    lab.until(lost, lambda run: run.turn == "asleep" and all(it.released for it in run.open_jobs))
+    wait_for((tmp_path / "began").exists)
+    lab.root.rename(tmp_path / "newer")
+    (tmp_path / "backup").rename(lab.root)
+
+    wait_for(lambda: not lab.processes())
+    [job] = (it for it in lab.json("audit", code=1)["unknown_jobs"] if it["name"] == f"ol-{lost}-l1-1")
+    assert not job["live"] and 0 < job["gpu_seconds"]["scheduler"] < 200
+    assert job["name"] in lab.cli("status", "--check", code=1).stdout
+
+
 @pytest.mark.parametrize("branch_is_deleted", [False, True])
 def test_a_restored_run_neither_replaces_nor_claims_the_pr_that_it_has_forgotten(lab, tmp_path, branch_is_deleted):
     backup = tmp_path / "backup"

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from outerloop.backends.compute import local_queue
 from outerloop.backends.compute.limits import Limits
@@ -109,9 +110,9 @@ class Local:
             live = db.execute("SELECT DISTINCT job FROM tasks WHERE state IN ('pending', 'running')")
             for id in sorted({*(row["job"] for row in live), *(int(ref.id) for ref in asked)}):
                 if job := db.execute("SELECT name, held, spec FROM jobs WHERE id = ?", [id]).fetchone():
-                    waiting, delay = _waiting(db, job), json.loads(job["spec"]).get("delay", 0)
+                    waiting, spec = _waiting(db, job), json.loads(job["spec"])
                     tasks = db.execute("SELECT idx, state, began, ended FROM tasks WHERE job = ?", [id])
-                    queue.add(job["name"], str(id), {task["idx"]: _status(task, waiting, delay) for task in tasks})
+                    queue.add(job["name"], str(id), {task["idx"]: _status(task, waiting, spec) for task in tasks})
         return queue
 
     def jobs_since(self, since: float) -> dict[JobRef, str]:
@@ -129,11 +130,12 @@ def _waiting(db: sqlite3.Connection, job: sqlite3.Row) -> Status:
     return Status("pending", reason="a free slot")
 
 
-def _status(task: sqlite3.Row, waiting: Status, delay: int) -> Status:
+def _status(task: sqlite3.Row, waiting: Status, spec: dict[str, Any]) -> Status:
     if task["state"] == "pending":
         return waiting
+    delay = spec.get("delay", 0)
     if delay and task["state"] == "running" and time.time() < (task["began"] or time.time()) + delay:
         return Status("pending", reason="its time to start")
     # Rounded up, so that a task that ran at all costs something.
     elapsed = -int((task["began"] - (task["ended"] or time.time())) // 1) if task["began"] else 0
-    return Status(task["state"], max(0, elapsed))
+    return Status(task["state"], max(0, elapsed), gpus=spec["gpus"])

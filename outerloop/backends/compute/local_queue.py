@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -101,21 +102,41 @@ def _finish(db: sqlite3.Connection, job: int, index: int, state: str) -> None:
     db.execute("UPDATE tasks SET state = ?, ended = ? WHERE job = ? AND idx = ?", (state, time.time(), job, index))
 
 
+def _is_mine(db: sqlite3.Connection, job: int, index: int) -> bool:
+    mine = "SELECT 1 FROM tasks WHERE job = ? AND idx = ? AND pid = ?"
+    return bool(db.execute(mine, (job, index, os.getpid())).fetchall())
+
+
+def _is_forgotten(path: Path, job: int, index: int) -> bool:
+    """Whether the queue no longer has this process's task, as after a backup was restored over it."""
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout=0.1, uri=True)) as db:
+            return not _is_mine(db, job, index)
+    except sqlite3.Error:  # The queue is busy, or the restore is still under way.
+        return False
+
+
 def run_task(path: Path, job: int, index: int) -> None:
     # Block signals, so that a cancel stays pending until the supervisor can act on it.
     signal.pthread_sigmask(signal.SIG_BLOCK, supervisor.AWAITED)
     with opened(path) as db:
         begin = "UPDATE tasks SET began = ? WHERE job = ? AND idx = ? AND pid = ? AND state = 'running'"
-        mine = db.execute(begin, (time.time(), job, index, os.getpid())).rowcount
-        row = db.execute("SELECT spec FROM jobs WHERE id = ?", [job]).fetchone()
+        mine = db.execute(begin, (began := time.time(), job, index, os.getpid())).rowcount
+        row = db.execute("SELECT name, spec FROM jobs WHERE id = ?", [job]).fetchone()
     # The task was cancelled, or its starter died before recording this pid. In that case it is started again.
     if not mine:
         return
     spec = json.loads(row["spec"])
     argv = spec["command"] + ([str(index)] if spec["array"] else [])
     # Kill only the process group: local tasks that this job starts are its descendants, and must outlive it.
-    code, why = supervisor.supervise_group(argv, spec["seconds"], GRACE_SECONDS)
+    code, why = supervisor.supervise_group(
+        argv, spec["seconds"], GRACE_SECONDS, partial(_is_forgotten, path, job, index)
+    )
     with opened(path) as db:
+        if not _is_mine(db, job, index):
+            # Add the task again, so that the audit finds its usage. Its old id may belong to another job by now.
+            job = db.execute("INSERT INTO jobs VALUES (NULL, ?, 0, 0, ?, '{}')", [*row]).lastrowid or 0
+            db.execute("INSERT INTO tasks (job, idx, began) VALUES (?, ?, ?)", (job, index, began))
         state = {"stopped": "cancelled", "timeout": "timeout"}[why] if why else "failed" if code else "completed"
         _finish(db, job, index, state)
 

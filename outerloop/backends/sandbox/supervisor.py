@@ -8,11 +8,13 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 
 GRACE_SECONDS = 5
 PATIENT = "--patient"
 KILL_NOW = signal.SIGHUP  # Asks the supervisor to kill at once. It also arrives when the parent dies.
 AWAITED = {signal.SIGTERM, signal.SIGINT, signal.SIGCHLD, KILL_NOW}
+_CHECK_SECONDS = 5
 _FOREVER = float("inf")
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # These are not sent SIGTERM. They would respond by killing the command inside, before it could save its work.
@@ -104,15 +106,21 @@ def supervise(argv: list[str], patient: bool) -> int:
     return command.code or 0
 
 
-def supervise_group(argv: list[str], seconds: float, grace: float) -> tuple[int, str | None]:
+def supervise_group(
+    argv: list[str], seconds: float, grace: float, should_stop: Callable[[], bool]
+) -> tuple[int, str | None]:
     """Run a command with a time limit. Return its exit code, and `stopped` or `timeout` if it was ended early.
 
-    Its process group is killed at the end. Descendants in other groups keep running.
+    `should_stop` is called every few seconds. The command's process group is killed at the end. Descendants in other
+    groups keep running.
     """
     command, why = _Command(argv), None
-    got = command.wait(seconds)
+    while not (got := command.wait(min(seconds, _CHECK_SECONDS))) and command.status is None:
+        seconds -= _CHECK_SECONDS
+        if seconds <= 0 or should_stop():
+            break
     if command.status is None:
-        why, deadline = "stopped" if got else "timeout", time.monotonic() + grace
+        why, deadline = "timeout" if seconds <= 0 and not got else "stopped", time.monotonic() + grace
         _signal(-command.pid, signal.SIGTERM)
         while not (got and got.si_signo == KILL_NOW) and (got := command.wait(deadline - time.monotonic())):
             continue
