@@ -7,7 +7,7 @@ from datetime import datetime
 import click
 
 from outerloop.cli.reading import read_runs
-from outerloop.cli.shared import despite_broken_settings, emit, json_option, say, with_services
+from outerloop.cli.shared import despite_broken_settings, emit, json_option, say
 from outerloop.common.errors import Refused
 from outerloop.core.lab.audit import next_start
 from outerloop.core.lab.fold import DAY, HOUR, WEEK
@@ -70,7 +70,7 @@ def usage(services: Services, since: str | None, as_csv: bool, as_json: bool) ->
 )
 @click.option("--accept", is_flag=True, help="Count what was found against the limits, and stop reporting it.")
 @json_option
-@with_services
+@despite_broken_settings
 def audit(services: Services, since: str | None, accept: bool, as_json: bool) -> None:
     """Compare recorded GPU time with the scheduler's accounting, and list unknown jobs. Exits 1 on a difference."""
     services.root.make()

@@ -46,7 +46,7 @@ def needs(
     for id, why in budget.lab.audit.unreadable.items() if budget.lab.audit else ():
         problems[id] = f"{why}. Restore it from a backup and run `outerloop audit`, or run `outerloop audit --accept`."
     if services.settings_problem:
-        problems["settings"] = f"{services.settings_problem}. No run starts until `outerloop doctor` accepts them."
+        problems["settings"] = f"no run starts until `outerloop doctor` accepts them. {services.settings_problem}"
     for name in listing(root.damaged):
         problems[f"damaged {name}"] = (
             f"this journal was damaged, and outerloop went on from before the damage. Check in `outerloop status` that "

@@ -15,6 +15,7 @@ from outerloop.core.run.state import Run
 from outerloop.schema import events as ev
 from outerloop.schema import lab as lj
 from outerloop.schema.lab import Health, Lab
+from outerloop.schema.records import Resources
 from outerloop.store.journal import Unreadable
 from outerloop.store.lab_journal import LAB, LabJournal
 from outerloop.store.runs import RunJournal, ids_since
@@ -91,28 +92,33 @@ class LabService:
         what = next(filter(None, map(_needs_reservation, events)), None)
         if not what or not (limits := self._services.limits()).need_books:
             return
-        is_new = isinstance(events[0], ev.Started)
-        sizes = [it.resources for it in events if isinstance(it, ev.BatchPlanned)] + [run.benchmark.resources] * is_new
-        if limits.max_gpus is not None and (gpus := max((it.all_gpus for it in sizes), default=0)) > limits.max_gpus:
-            raise Refused(
-                f"one task needs {gpus} GPUs, and limits.max_gpus is {limits.max_gpus}, so it could never start."
-            )
-        if is_new:
+        for event in events:
+            if isinstance(event, ev.BatchPlanned):
+                _check_gpus(event.resources, limits)
+        if isinstance(events[0], ev.Started):
             self.check_start(run)
         self._transact(lambda budget: budget.reservation(run, decision, what))
 
-    def check_start(self, run: Run) -> None:
-        """Raise if the lab's limits keep this run from starting now. This reserves nothing."""
-        if not self._services.limits().need_books:
-            return
-        budget, first_look = self.budget(), accounts.first_look(run, self._cpus)
-        for name, quota, limit in budget.quotas():
+    def check_fits(self, run: Run) -> None:
+        """Raise if the lab's limits would keep this run from starting even if nothing had been used."""
+        limits, first_look = self._services.limits(), accounts.first_look(run, self._cpus)
+        _check_gpus(run.benchmark.resources, limits)
+        for name, quota, limit in self._budget(Lab(), limits).quotas():
             if quota.of(first_look) > limit:
                 raise Refused(
                     f"the gate's first look at {run.start.benchmark} reserves {quota.show(quota.of(first_look))}, and "
                     f"limits.{name} is {limit:g}. Raise the limit, or lower eval_minutes."
                 )
-        if run.start.kind.begins_with_leg and run.start.agent != "tuner" and budget.room(run, 1).usd <= 0:
+        if _calls_a_model(run) and limits.usd_per_month == 0:
+            raise Refused("limits.usd_per_month is 0, so no agent but the tuner can work. Raise the limit.")
+
+    def check_start(self, run: Run) -> None:
+        """Raise if the lab's limits keep this run from starting now. This reserves nothing."""
+        if not self._services.limits().need_books:
+            return
+        self.check_fits(run)
+        budget = self.budget()
+        if _calls_a_model(run) and budget.room(run, 1).usd <= 0:
             used = QUOTAS["usd_per_month"].show(budget.used(QUOTAS["usd_per_month"]))
             raise OverLimit(f"the lab has used {used}, and limits.usd_per_month is {budget.limits.usd_per_month:g}.")
         budget.reservation(run, 1, _FIRST_LOOK)
@@ -173,6 +179,17 @@ class LabService:
 
 
 _FIRST_LOOK = "the gate's first look"
+
+
+def _check_gpus(task: Resources, limits: LabLimits) -> None:
+    if limits.max_gpus is not None and task.all_gpus > limits.max_gpus:
+        raise Refused(
+            f"one task needs {task.all_gpus} GPUs, and limits.max_gpus is {limits.max_gpus}, so it could never start."
+        )
+
+
+def _calls_a_model(run: Run) -> bool:
+    return run.start.kind.begins_with_leg and run.start.agent != "tuner"
 
 
 def _needs_reservation(event: ev.Event) -> str | None:

@@ -190,7 +190,8 @@ class Doctor:
             try:
                 measured = budget.affordable(benchmark, source.contract.budgets)
                 self._sizes[f"{benchmark.name} in {name}"] = budget.pair_resources(measured)
-                able.append(starting.plan_run(self.services, source, benchmark.name).benchmark)
+                starting.check_fits_limits(self.services, starting.plan_run(self.services, source, benchmark.name))
+                able.append(benchmark.name)
             except Refused as refusal:
                 refusals.append(f"no run can start on {benchmark.name}: {refusal}")
         if refusals:
@@ -210,6 +211,8 @@ class Doctor:
 
     def _notifications(self) -> str:
         settings = self.services.settings
+        if (command := settings.notify.command) and not shutil.which(command[0]):
+            raise Failure(f"{command[0]} is not a program that can be run. Correct notify.command.")
         if settings.notify.has_channels:
             return "`outerloop notify --test` tries each channel"
         if settings.targets:

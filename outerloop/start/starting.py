@@ -176,6 +176,10 @@ def enter(services: Services, target: str, contract: Contract, request: Admitted
             return admitted
 
 
+def check_fits_limits(services: Services, started: ev.Started) -> None:
+    services.lab.check_fits(_folded(services, started, _base_trial(services, started)))
+
+
 def start(services: Services, started: ev.Started, origin: Origin) -> RunJournal:
     issue, base_trial = started.issue.number if started.issue else None, _base_trial(services, started)
     services.lab.check_start(_folded(services, started, base_trial))

@@ -180,3 +180,15 @@ def test_a_list_of_partitions_can_mix_cards_too():
     assert "a100, v100" in mixed_cards(ComputeSettings(gpu_partition="a,v"), found)
     assert not mixed_cards(ComputeSettings(gpu_partition="a,v", gpu_type="a100"), found)
     assert not mixed_cards(ComputeSettings(), found)
+
+
+@pytest.mark.parametrize("limit", [{"max_gpus": 1}, {"gpu_hours_per_week": 0.001}, {"usd_per_month": 0}])
+def test_doctor_and_the_tick_name_a_limit_under_which_no_run_could_start(lab, limit):
+    lab.target(benchmark={"gpus": 2})
+    lab.agent("ol('stop')")
+    lab.configure(targets=[str(lab.repo)], limits=limit, notify={"command": ["no-such-program"]})
+    checks, name = doctor(lab, code=1), f"limits.{next(iter(limit))}"
+    assert checks[f"target {lab.repo}"].startswith("failed") and name in checks[f"target {lab.repo}"]
+    assert checks["notifications"].startswith("failed: no-such-program")
+    lab.cli("tick", code=None)
+    assert name in lab.cli("status", "--check", code=1).stdout

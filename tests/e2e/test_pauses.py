@@ -121,6 +121,7 @@ def test_pause_holds_one_target_and_cancel_all_stops_everything_though_the_setti
     settings = lab.root / "config.yaml"
     settings.write_text(settings.read_text() + "limts: {max_gpus: 1}\n")
     assert "limts" in lab.refusal("tick") and "limts" in lab.cli("status", "--check", code=1).stdout
+    assert "?." not in lab.cli("status", "--check", code=1).stdout and not lab.json("audit")["differences"]
     assert lab.json("cancel", "--all")["cancelled"] == [id]
     assert lab.json("status", id)["outcome"] == "cancelled"
     wait_for(lambda: not lab.processes())
@@ -186,6 +187,26 @@ def test_runs_and_prs_follow_a_default_branch_that_is_renamed(lab):
     tick(lab)
     assert rest(lab, first).end.outcome == "merged" and (lab.repo / "src/model.py").read_text() == "LOSS = 0.5\n"
     assert lab.state(second).base_branch == "trunk"
+
+
+@pytest.mark.parametrize("has_pr", [False, True])
+def test_a_change_for_another_branch_never_moves_to_the_default_one(lab, has_pr):
+    exact_target(lab, merge="auto")
+    lab.agent("pass")
+    git(lab.repo, "branch", "release")
+    head = git(lab.repo, "rev-parse", "main")
+    blocking = [{"severity": "blocking", "text": "Wait."}] * has_pr
+    id = measured_win(lab, str(lab.repo), findings=blocking, base_branch="release")
+    if has_pr:
+        tick(lab)
+    git(lab.repo, "branch", "-m", "release", "release-1")
+    for hours in range(4):
+        with freeze_time(timedelta(hours=hours), tick=True):
+            tick(lab)
+    assert (lab.state(id).base_branch, git(lab.repo, "rev-parse", "main")) == ("release", head)
+    assert any(
+        it.endswith(f"release is gone. Restore it, or end the run with `outerloop cancel {id}`.") for it in needs(lab)
+    )
 
 
 def test_a_stale_tick_and_a_target_that_cannot_start_need_a_person(lab):
