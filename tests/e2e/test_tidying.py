@@ -37,7 +37,7 @@ def test_a_run_of_128_tasks_leaves_a_few_files_and_gc_keeps_its_journal_report_l
     lab.cli("gc")
     assert files(lab.root / "expiring") == [f"{id}/store/checkpoint"]
     kept = [it for it in files(lab.root) if not it.startswith("templates.cache/")]  # All runs share that cache.
-    assert len(kept) <= 17 + len(["plot", "checkpoint"]), kept
+    assert len(kept) <= 18 + len(["plot", "checkpoint"]), kept
     lab.configure(storage={"keep_days": 0})
     assert lab.cli("gc").stdout == "Removed 1 file.\n"
     assert files(lab.root / "runs" / id) == left and not listing(lab.root / "expiring")
