@@ -90,6 +90,25 @@ def test_a_task_that_leaves_no_record_is_settled_only_after_the_wait(status, beg
     assert ends(s) == {0: end} and ("l1-2" in s.run.jobs) == began
 
 
+@pytest.mark.parametrize(
+    "cancel",
+    [
+        ev.JobCancelRequested(key="l1-1", reason="asked"),
+        ev.TasksCancelRequested(key="l1-1", indexes=[0], reason="asked"),
+    ],
+)
+def test_a_missing_task_that_is_cancelled_gets_time_to_leave_its_record(cancel):
+    s = asleep().says("l1-1")
+    s.records["l1-1", 0] = None
+    s.drive()
+    s.now += LATE_FILE_SECONDS
+    s.record(cancel).drive(tried={fx.Cancel("101")})
+    assert ends(s) == {}
+    s.records["l1-1", 0] = ExitRecord(elapsed=9, error=plan.STOPPED)
+    s.drive(tried={fx.Cancel("101")})
+    assert ends(s)[0][1:] == (9, "exit-record")
+
+
 def test_a_wait_that_another_host_began_allows_for_its_clock():
     s = asleep().says("l1-1", COMPLETED)
     s.take(me=REMOTE)

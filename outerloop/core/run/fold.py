@@ -1,5 +1,6 @@
 """Apply one event to a run's state. This only records facts; the rules decide what follows from them."""
 
+from collections.abc import Iterable
 from typing import Literal, assert_never
 
 from outerloop.core.run.state import Batch, Job, Leg, Run, Trial
@@ -122,7 +123,9 @@ def _job(run: Run, event: ev.JobEvent, at: float) -> None:
         case ev.JobReleased():
             run.jobs[event.key].released, run.jobs[event.key].released_at = True, at
         case ev.JobCancelRequested():
-            run.jobs[event.key].cancel_requested = event.reason
+            job = run.jobs[event.key]
+            _restart_waits(job, job.unsettled if job.plan.batch else [])
+            job.cancel_requested = event.reason
         case ev.TasksCancelRequested():
             _cancel_tasks(run, event, at)
         case ev.LaunchCrashed():
@@ -175,12 +178,20 @@ def _split(run: Run, event: ev.JobSplit, at: float) -> None:
     batch.fed, batch.served_at = True, at
 
 
+def _restart_waits(job: Job, indexes: Iterable[int]) -> None:
+    """Count the short wait for a cancelled task from its cancellation. It may have been missing and yet running."""
+    for index in indexes:
+        if not job.cancel_reason(index):
+            job.overdue.pop(index, None)
+
+
 def _cancel_tasks(run: Run, event: ev.TasksCancelRequested, at: float) -> None:
     """Mark tasks for cancelling. Those that were never submitted move to a job of their own, which ends at once."""
     job = run.jobs[event.key]
     batch, reasons = run.batches[job.plan.batch or ""], dict.fromkeys(event.indexes, event.reason)
     require(reasons.keys() <= set(job.unsettled), "only a task that has not ended is cancelled")
     if not job.backlog:
+        _restart_waits(job, event.indexes)
         job.killed |= reasons
         return
     key = f"{batch.plan.key}-{len(batch.jobs) + 1}"
