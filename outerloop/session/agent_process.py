@@ -42,6 +42,9 @@ class AgentProcess:
 
     def run(self, prompt: str, session: Session) -> ev.LegEnded:
         services, run, errors = self.api.services, self.api.journal.state, Window(4096)
+        if services.now() >= self.api.lease.deadline - budget.WIND_DOWN_SECONDS:
+            # The agent would be stopped before it had read its messages, and they would count as read.
+            return ev.LegEnded(how="lost", detail="its time ran out before the agent could start")
         path = services.root.run(run.id).logs / "legs" / f"{self.api.lease.epoch}.log"
         path.parent.mkdir(parents=True, exist_ok=True)
         with (

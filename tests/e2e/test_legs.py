@@ -1,5 +1,25 @@
 """Legs that do not end well."""
 
+from outerloop.core.run import effects as fx
+from outerloop.schema import events as ev
+from outerloop.schema.records import Note
+from outerloop.services import targets
+from outerloop.session import legs
+from outerloop.start import starting
+
+
+def test_a_leg_whose_time_is_over_before_the_agent_starts_leaves_its_messages_for_the_next(lab):
+    lab.target()
+    lab.agent("say(prompt); ol('stop')")
+    services = lab.services()
+    started = starting.plan_run(services, targets.open_target(services, str(lab.repo)), None)
+    journal = starting.start(services, started, "operator")
+    journal.append([ev.Noted(note=Note(kind="operator", text="Try a smaller batch."))])
+    legs.host(services, journal, fx.Host(epoch=1), services.now() + 1, lambda: None, legs.run_agent)
+    assert journal.state.legs[0].end.how == "lost" and journal.state.unread
+    lab.finish(started.id, tick=True, failures=True)
+    assert "Try a smaller batch." in lab.said(started.id)[0]
+
 
 def test_a_leg_that_reaches_session_minutes_keeps_its_work_and_spends_one_sleep(lab):
     lab.target(budgets={"session_minutes": 0.15})

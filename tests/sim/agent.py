@@ -43,12 +43,15 @@ class AgentProcess:
         return self.api.journal.state
 
     def sit(self):
+        given = {note.ref for note in self.run.notes[self.run.notes_read : self.api.lease.notes]}
         with self.history.checks.agent_at_work(self.api):
             try:
                 self._think()
                 how = self._review() if self.api.lease.lens else self._research()
             except Cut as cut:
                 how = cut.args[0]
+        if how == "limit" and not self.api.lease.lens:  # Its prompt held the notes, even if it had no time to answer.
+            self.me.read |= given
         return ev.LegEnded(how=how or "exited", usage=Usage(usd=0 if how == "outage" else 1))
 
     def _think(self, seconds=20):
