@@ -154,3 +154,13 @@ def test_a_run_that_has_spent_its_dollars_answers_within_an_allowance_and_merges
     hear(apply(run, ev.LegEnded(how="exited", usage=Usage(usd=usd)), ev.Parked()), comments=[COMMENT])
     assert steps(agent.host, run) == [fx.Host(epoch=2)] * answers
     assert steps(review.merge, run, comments=[COMMENT]) == []
+
+
+def test_a_push_that_a_tick_saw_while_a_trial_was_being_published_stays_the_head():
+    run = resting()
+    apply(run, on_trial(run, "ours", "base"), ev.Judged(verdict=WON))
+    heads = set(run.heads)
+    hear(run, pull={"head": "theirs"})
+    apply(run, *publishing.published(run, run.trials[1], PULL, "", heads))
+    assert (run.claim.number, run.pull.head, run.pushed) == (2, "theirs", ["theirs"])
+    assert publishing.published(run, run.trials[1], PULL, "", heads) == []

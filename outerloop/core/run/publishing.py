@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 
 from outerloop.common.errors import Refused
 from outerloop.core.run import budget, requests
+from outerloop.core.run import effects as fx
 from outerloop.core.run.rules import review
+from outerloop.core.run.rules.steps import is_overtaken
 from outerloop.core.run.state import Run, Trial
 from outerloop.schema import events as ev
 from outerloop.schema.pulls import Pull
@@ -109,13 +111,18 @@ def opens_as_draft(run: Run, trial: Trial) -> bool:
     return review.is_draft(run, trial) or review.held_as_draft(run)
 
 
-def published(run: Run, trial: Trial, pull: Pull, body: str) -> list[ev.Event]:
+def published(run: Run, trial: Trial, pull: Pull, body: str, heads: set[str]) -> list[ev.Event]:
+    """The events that record a published trial. `heads` are the PR's heads that were known before the push."""
+    if is_overtaken(run, fx.Publish(trial.number)):
+        return []
     # Do not use the head that GitHub reports, since it may still show the one from before our push.
     head = run.pull.head if run.pull and not _moves_branch(run, trial) else trial.plan.sealed.commit
     events: list[ev.Event] = [ev.Published(trial=trial.number, pull=pull.model_copy(update={"head": head}), body=body)]
+    if run.pull and run.pull.head not in heads and not run.end:  # A person pushed after us, and a tick has seen that.
+        events.append(ev.PullChanged(pull=pull.model_copy(update={"head": run.pull.head})))
     if trial.findings and not trial.clean and not run.end:
         events.append(ev.Noted(note=Note(kind="findings", ref=str(trial.number))))
-    return events
+    return events + [ev.Recovered(area="forge")] * ("forge" in run.backoffs)
 
 
 def keeps_trying(run: Run, now: float) -> bool:

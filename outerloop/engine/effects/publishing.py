@@ -1,11 +1,14 @@
 """Actions on a PR. Each checks the PR's current state first, so that repeating it changes nothing."""
 
+from contextlib import suppress
+
 from outerloop.backends.forge.protocol import SignedOut
 from outerloop.common.errors import Refused, Unavailable
 from outerloop.core.run import publishing as rules
 from outerloop.core.run.rules import leases, review
 from outerloop.core.run.rules.agent import holds_publishing
 from outerloop.core.run.state import Run, Trial
+from outerloop.core.run.transitions import IllegalEvent
 from outerloop.engine.effects import figures
 from outerloop.repo.mirror import Behind
 from outerloop.schema import events as ev
@@ -20,7 +23,7 @@ def publish(services: Services, journal: RunJournal, number: int) -> list[ev.Eve
     if not rules.is_open(run) or run.leg or holds_publishing(run):
         return []
     trial, forge, mirror = run.trials[number - 1], services.forge(run.start.target), services.mirror(run.start.target)
-    commit, remote = trial.plan.sealed.commit, mirror.fetch(forge, run.branch)
+    commit, heads, remote = trial.plan.sealed.commit, set(run.heads), mirror.fetch(forge, run.branch)
     if not run.pull and _has_unknown_work(services, run, remote):
         return rules.unknown_work(run, trial)
     if instead := _check_change(services, run, trial):
@@ -52,7 +55,9 @@ def publish(services: Services, journal: RunJournal, number: int) -> list[ev.Eve
     run = journal.refresh()
     if run.closed and not run.pull:  # The run was closed during that call, so nothing would look after its PR.
         forge.close(pull.number)
-    return rules.published(run, trial, pull, body)
+    with suppress(IllegalEvent):  # The run has been closed since.
+        journal.transact(lambda run: rules.published(run, trial, pull, body, heads))
+    return []
 
 
 def _has_unknown_work(services: Services, run: Run, remote: str | None) -> bool:
