@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from outerloop.core.run import publishing
 from tests.support.fake_github.site import EXACT, exact_target, measured_win, on_github, rest, tick
 from tests.support.lab import commit, contract, git, wait_for
 
@@ -54,6 +55,21 @@ def test_an_open_pr_on_a_dropped_commit_cannot_be_merged_until_its_branch_is_rep
     assert "Do not merge this as it stands" in lab.cli("pr", "show", 1).stdout
     assert git(lab.repo, "diff", "--name-only", "main", run.branch) == "src/model.py"
     lab.cli("pr", "merge", 1)
+
+
+def test_a_withheld_commit_whose_push_arrives_late_does_not_block_the_next_submit(lab):
+    exact_target(lab)
+    lab.agent("pass")
+    id = measured_win(lab, str(lab.repo))
+    services, run = lab.services(), lab.state(id)
+    late = f"{run.trials[0].plan.sealed.commit}:refs/heads/{run.branch}"
+    push = ["git", "-C", str(services.mirror(str(lab.repo)).path), "push", str(lab.repo), late]
+    lab.agent(f"improve(0.25); ol('submit'); subprocess.run({push!r}, check=True)")
+    services.journal(id).transact(lambda run: publishing.withheld(run.trials[0], "the benchmark changed"))
+    tick(lab)
+    run = lab.until(id, lambda run: run.pull or "forge" in run.backoffs)
+    assert run.agent_legs[-1].end.how == "exited"
+    assert git(lab.repo, "show", f"{run.branch}:src/model.py") == "LOSS = 0.25"
 
 
 def test_such_a_pr_is_closed_where_its_change_does_not_apply_to_the_new_base(lab):

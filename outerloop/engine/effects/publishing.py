@@ -42,7 +42,8 @@ def publish(services: Services, journal: RunJournal, number: int) -> list[ev.Eve
         try:
             is_ours = any(it.plan.sealed.commit == remote for it in run.trials)
             is_spoilt = remote and is_ours and any(mirror.holds(remote, it) for it in run.dropped)
-            mirror.push(forge, commit, run.branch, replacing=remote if is_spoilt else None)
+            is_abandoned = is_ours and not run.pull  # A stalled process pushed a trial that was then withheld.
+            mirror.push(forge, commit, run.branch, replacing=remote if is_spoilt or is_abandoned else None)
         except Behind:
             if not run.pull:
                 raise
