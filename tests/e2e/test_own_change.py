@@ -5,7 +5,11 @@ import shutil
 
 import pytest
 
+from outerloop.backends.forge.local import LocalForge
+from outerloop.common.errors import Refused
 from outerloop.core.run import publishing
+from outerloop.schema import events as ev
+from outerloop.services import targets
 from tests.support.fake_github.site import EXACT, exact_target, measured_win, on_github, rest, tick
 from tests.support.lab import commit, contract, git, wait_for
 
@@ -70,6 +74,25 @@ def test_a_withheld_commit_whose_push_arrives_late_does_not_block_the_next_submi
     run = lab.until(id, lambda run: run.pull or "forge" in run.backoffs)
     assert run.agent_legs[-1].end.how == "exited"
     assert git(lab.repo, "show", f"{run.branch}:src/model.py") == "LOSS = 0.25"
+
+
+@pytest.mark.parametrize("base_moves", [False, True])
+def test_a_refused_merge_needs_a_person_only_if_nothing_has_changed_since(lab, monkeypatch, base_moves):
+    exact_target(lab, merge="auto")
+    lab.agent("pass")
+    id = measured_win(lab, str(lab.repo))
+
+    def refuse(*_):
+        if base_moves:  # Another process sees the new base while this one waits for the forge.
+            moved = ev.BaseMoved(commit=commit(lab.repo, {"src/model.py": "LOSS = 0.5\n"}))
+            lab.services().journal(id).record(moved)
+            targets.open_target(lab.services(), str(lab.repo))
+        raise Refused("it has conflicts")
+
+    monkeypatch.setattr(LocalForge, "merge", refuse)
+    tick(lab)
+    tick(lab)
+    assert [it["trouble"]["reason"] for it in lab.events(id, "troubled")] == ["it has conflicts"] * (not base_moves)
 
 
 def test_such_a_pr_is_closed_where_its_change_does_not_apply_to_the_new_base(lab):

@@ -174,5 +174,11 @@ def merge(services: Services, journal: RunJournal, head: str) -> list[ev.Event]:
     assert run.claim
     if reason := rules.outside_scope(run, _own_paths(services, run, run.claim.plan.sealed)):
         raise Refused(f"the PR is not merged, because {reason}")
-    forge.merge(run.pull.number, head)
+    known = review.known(run)
+    try:
+        forge.merge(run.pull.number, head)
+    except Refused:
+        if review.known(journal.refresh()) == known:
+            raise
+        return []  # The PR or its base has changed since, so this refusal says nothing about it.
     return [ev.PullChanged(pull=run.pull.model_copy(update={"state": "merged"}))]
