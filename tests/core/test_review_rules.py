@@ -2,6 +2,7 @@
 
 import pytest
 
+from outerloop.core.lab import needs
 from outerloop.core.run import budget, publishing
 from outerloop.core.run import effects as fx
 from outerloop.core.run.fold import fold
@@ -10,7 +11,7 @@ from outerloop.core.run.rules import agent, review
 from outerloop.schema import events as ev
 from outerloop.schema.contract import Contract
 from outerloop.schema.pulls import Comment, Identity, Pull, PullView
-from outerloop.schema.records import Finding, Holder, Note, Sealed, Usage, Verdict
+from outerloop.schema.records import Backoff, Finding, Holder, Note, Sealed, Usage, Verdict
 
 ME = Holder(host="here", pid=1, born=1)
 PULL = Pull(number=1, url="", head="head", draft=False)
@@ -164,3 +165,12 @@ def test_a_push_that_a_tick_saw_while_a_trial_was_being_published_stays_the_head
     apply(run, *publishing.published(run, run.trials[1], PULL, "", heads))
     assert (run.claim.number, run.pull.head, run.pushed) == (2, "theirs", ["theirs"])
     assert publishing.published(run, run.trials[1], PULL, "", heads) == []
+
+
+def test_a_failed_merge_becomes_a_request_for_review_once_the_agent_cannot_answer_a_comment():
+    run = apply(resting(), ev.BackedOff(area="merge", trouble=Backoff(reason="the forge timed out", retry_at=0)))
+    assert steps(review.merge, run) == [fx.Merge("head")] and not needs.review_request(run)
+    lease = ev.LegBegan(epoch=1, number=1, holder=ME, deadline=9, notes=0)
+    apply(run, lease, ev.LegEnded(how="exited", usage=Usage(usd=1e6)), ev.Parked())
+    hear(run, comments=[COMMENT])
+    assert steps(review.merge, run) == [[ev.Recovered(area="merge")]] and needs.review_request(run)

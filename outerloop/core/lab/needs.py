@@ -198,4 +198,5 @@ def review_request(run: Run) -> str | None:
     if run.conflict == run.bases[-1] != sealed.base:
         return f"resolve the conflict in {run.pull.url}"
     stale = (run.pull.head, run.bases[-1]) != (sealed.commit, sealed.base) and not review.will_remeasure(run)
-    return f"review {run.pull.url}" if run.contract.merge == "manual" or stale else None
+    is_left_to_people = run.contract.merge == "manual" or stale or review.cannot_answer(run)
+    return f"review {run.pull.url}" if is_left_to_people else None

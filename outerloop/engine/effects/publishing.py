@@ -177,8 +177,8 @@ def merge(services: Services, journal: RunJournal, head: str) -> list[ev.Event]:
     known = review.known(run)
     try:
         forge.merge(run.pull.number, head)
-    except Refused:
+    except (Refused, Unavailable):
         if review.known(journal.refresh()) == known:
             raise
-        return []  # The PR or its base has changed since, so this refusal says nothing about it.
+        return []  # The PR or its base has changed since, so this failure says nothing about it.
     return [ev.PullChanged(pull=run.pull.model_copy(update={"state": "merged"}))]

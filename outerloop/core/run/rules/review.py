@@ -200,7 +200,14 @@ def why_not_merge(run: Run, view: PullView, now: float) -> str | None:
     return None if view.checks == "green" or unchecked else f"its checks are {view.checks}"
 
 
+def cannot_answer(run: Run) -> bool:
+    """Whether the agent has messages and no dollars left to answer them. Only a person can merge its PR then."""
+    return at_rest(run) and any(note.wakes for note in run.unread) and budget.usd_left(run) <= 0
+
+
 def merge(run: Run, seen: Observation) -> Steps:
+    if "merge" in run.backoffs and cannot_answer(run):  # The merge will not be tried again.
+        yield [ev.Recovered(area="merge")]
     view = seen.forge_state and seen.forge_state.view
     if view and run.contract.merge == "auto" and at_rest(run) and not why_not_merge(run, view, seen.now):
         yield fx.Merge(view.pull.head)
