@@ -59,6 +59,10 @@ def test_a_seed_gives_the_same_history_every_time(folder):
     assert trace(7) == trace(7) != trace(8)
 
 
+def test_a_stalled_process_does_not_record_an_old_head_of_the_pr_over_a_newer_one(folder):
+    play(folder, [96571])
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("first", range(0, SOAK, SOAK_SHARE))
 def test_a_hundred_thousand_histories(folder, first):

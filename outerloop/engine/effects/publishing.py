@@ -99,12 +99,14 @@ def _own_paths(services: Services, run: Run, sealed: Sealed) -> list[str]:
 
 
 def _catch_up(services: Services, journal: RunJournal) -> Run:
-    """Read the base branch and the PR, and record any changes."""
+    """Read the base branch and the PR, and record any changes, unless another process has recorded newer ones."""
     run = journal.state
+    heads, bases = review.known(run)
     tip = targets.tip(services, run)
     pull = services.forge(run.start.target).view(run.pull.number).pull if run.pull else None
-    journal.transact(lambda run: [] if run.end else review.base_events(run, tip))
-    journal.transact(lambda run: review.pull_events(run, pull) if pull and not run.end else [])
+    journal.transact(lambda run: [] if run.end or review.known(run)[1] != bases else review.base_events(run, tip))
+    if pull:
+        journal.transact(lambda run: [] if run.end or review.known(run)[0] != heads else review.pull_events(run, pull))
     return journal.state
 
 
