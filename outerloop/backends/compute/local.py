@@ -110,7 +110,8 @@ class Local:
             live = db.execute("SELECT DISTINCT job FROM tasks WHERE state IN ('pending', 'running')")
             for id in sorted({*(row["job"] for row in live), *(int(ref.id) for ref in asked)}):
                 if job := db.execute("SELECT name, held, spec FROM jobs WHERE id = ?", [id]).fetchone():
-                    waiting, spec = _waiting(db, job), json.loads(job["spec"])
+                    spec = json.loads(job["spec"])
+                    waiting = _waiting(db, job, spec)
                     tasks = db.execute("SELECT idx, state, began, ended FROM tasks WHERE job = ?", [id])
                     queue.add(job["name"], str(id), {task["idx"]: _status(task, waiting, spec) for task in tasks})
         return queue
@@ -122,10 +123,10 @@ class Local:
         return {ref: json.loads(spec)["logs"] for id, name, spec in rows if (ref := job_ref(name, str(id)))}
 
 
-def _waiting(db: sqlite3.Connection, job: sqlite3.Row) -> Status:
+def _waiting(db: sqlite3.Connection, job: sqlite3.Row, spec: dict[str, Any]) -> Status:
     if job["held"]:
         return Status("pending", reason="held", blocked_by="held")
-    if local_queue.waits_for_others(db, json.loads(job["spec"])):
+    if local_queue.waits_for_others(db, spec):
         return Status("pending", reason="other jobs", blocked_by="dependency")
     return Status("pending", reason="a free slot")
 
