@@ -70,7 +70,8 @@ def open_target(services: Services, name: str, branch: str | None = None) -> Sou
     mirror, forge = services.mirror(target), services.forge(target)
     mirror.create()
     try:
-        default = mirror.default_branch(forge)  # Asked in any case, since `branch` may be the default one.
+        # Ask even if a branch is given. The mirror keeps the answer, so that a run can follow a rename.
+        default = mirror.default_branch(forge)
         branch = branch or default
         base = branch and mirror.fetch(forge, branch)
     except Unavailable as error:
